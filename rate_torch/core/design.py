@@ -1,0 +1,98 @@
+"""The matrix that f is projected on: the columns of X, rescaled, followed by any added terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.inputs import precision
+from rate_torch.core.linalg import block_length
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The map from a column of X to a column of the design, (x − shift) · scale, and which columns vary."""
+
+    shift: Tensor
+    scale: Tensor
+    varies: Tensor
+
+    @classmethod
+    def of(cls, X: Tensor, *, standardise: bool) -> "Scaling":
+        varies = varying(X.amin(0), X.amax(0))
+        if not standardise:
+            return cls.identity(varies)
+        blocks = [torch.std_mean(block.double(), 0, correction=0) for block in X.split(block_length(len(X)), 1)]
+        sd, mean = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+        return cls(mean, torch.where(varies, 1 / sd, 0), varies)
+
+    @classmethod
+    def identity(cls, varies: Tensor) -> "Scaling":
+        ones = torch.ones_like(varies, dtype=torch.float64)
+        return cls(torch.zeros_like(ones), ones, varies)
+
+    def apply(self, X: Tensor, index: slice | Tensor = slice(None)) -> Tensor:
+        """Return the chosen columns of X, rescaled, as a new float64 matrix."""
+        return (X[:, index] - self.shift[index]).mul_(self.scale[index])
+
+
+def mean_row(X: Tensor) -> Tensor:
+    """Return the average row in float64, without a float64 copy of X."""
+    return torch.stack([block.sum(0, dtype=torch.float64) for block in X.split(block_length(X[0].numel()))]).sum(
+        0
+    ) / len(X)
+
+
+def varying(low: Tensor, high: Tensor) -> Tensor:
+    """Return whether each column, given its extremes, varies by more than rounding."""
+    tolerance = 2 * min(precision(low), torch.finfo(torch.float32).eps)
+    low, high = low.double(), high.double()
+    return high - low > tolerance * torch.maximum(low.abs(), high.abs())
+
+
+def require_variation(varies: Tensor) -> None:
+    if not varies.any():
+        raise ValueError("Every column of X is constant, so there is nothing to rank. Pass rows that differ.")
+
+
+@dataclass(frozen=True)
+class Design:
+    """Reads the design in blocks, so that no rescaled copy of X is ever held."""
+
+    X: Tensor
+    scaling: Scaling
+    added: Tensor | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1] + (0 if self.added is None else self.added.shape[1])
+
+    def extended(self, added: Tensor) -> "Design":
+        return replace(self, added=added)
+
+    def columns(self, index: Tensor) -> Tensor:
+        """Return the chosen columns, shape (n, len(index))."""
+        p = self.X.shape[1]
+        block = self.scaling.apply(self.X, index.clamp(max=p - 1))
+        if self.added is not None:
+            block[:, index >= p] = self.added[:, index[index >= p] - p]
+        return block
+
+    def column_blocks(self) -> Iterator[Tensor]:
+        step = block_length(self.n_rows)
+        for start in range(0, self.X.shape[1], step):
+            yield self.scaling.apply(self.X, slice(start, start + step))
+        if self.added is not None:
+            yield self.added
+
+    def row_blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        step = block_length(self.width)
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, start + step)
+            block = self.scaling.apply(self.X[rows])
+            yield rows, block if self.added is None else torch.cat([block, self.added[rows]], 1)

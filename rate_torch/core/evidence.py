@@ -1,0 +1,79 @@
+"""The adaptive method's divergence: the cost of moving the mean of a set of effects to zero.
+
+It starts from μ_Sᵀ Λ_SS μ_S, which is the paper's centrality plus the set's own evidence, and corrects
+for two kinds of null feature that this favours: collinear ones, and large groups.
+"""
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.basis import Basis
+from rate_torch.core.linalg import top_with_ties
+from rate_torch.core.projection import Effects
+from rate_torch.core.sets import Sets
+
+#: Only this many of the strongest columns may shrink along with a set.
+_PARTNERS = 512
+_STEPS = 12
+
+
+def evidence(effects: Effects, basis: Basis, sets: Sets) -> Tensor:
+    """Return ½ min (t∘μ)ᵀ Λ (t∘μ) over t ∈ [0, 1]ᵖ with t_S = 1, on the scale of one degree of freedom."""
+    mean, beyond = effects.mean, effects.outside_precision
+    alone = mean.square() * effects.diagonals[2]
+    partners = top_with_ties(alone, _PARTNERS)
+    kld = mean.new_zeros(sets.count)
+    if len(partners) == 0:
+        return kld
+    excess = 1 / effects.variance - beyond  # Λ = W diag(excess) Wᵀ + beyond · I
+    partner_rows = effects.W[partners] * mean[partners, None]
+    among = (partner_rows * excess) @ partner_rows.T
+    among.diagonal().copy_(alone[partners])
+    toward = effects.W @ (partner_rows * excess).T
+
+    for numbers, columns in sets.batches(effects.W.block_length):
+        means = mean[columns]
+        if columns.shape[1] == 1:
+            start, ranks = alone[columns[:, 0]], torch.ones_like(means[:, 0])
+        else:
+            shift = (means[..., None] * effects.W[columns]).sum(1)
+            start = shift.square() @ excess + beyond * means.square().sum(1)
+            ranks = _ranks(basis.V[columns] * basis.d)
+        slope = (means[..., None] * toward[columns]).sum(1)
+        members = (columns[..., None] == partners).any(1)
+        kld[numbers] = one_degree((start - _relief(slope, among, members)).clamp(min=0), ranks) / 2
+    return kld
+
+
+def _ranks(columns: Tensor) -> Tensor:
+    """Return the rank of each set of columns, given as (B, size, r)."""
+    gram = columns @ columns.mT if columns.shape[1] <= columns.shape[2] else columns.mT @ columns
+    return torch.linalg.matrix_rank(gram, hermitian=True, rtol=1e-9).clamp(min=1).double()
+
+
+def _relief(slope: Tensor, among: Tensor, members: Tensor) -> Tensor:
+    """Return how far greedy coordinate steps lower 2 slope·t + tᵀ among t over t ∈ [0, 1], for each row."""
+    relief = slope.new_zeros(len(slope))
+    curvature = among.diagonal()
+    shrunk, room = torch.zeros_like(slope), (~members).double()
+    for _ in range(_STEPS):
+        step = torch.addcdiv(shrunk, slope, curvature, value=-1).clamp_(min=0).clamp_(max=room).sub_(shrunk)
+        change, best = torch.addcmul(slope, step, curvature, value=0.5).mul_(step).min(1, keepdim=True)
+        taken = step.gather(1, best)
+        shrunk.scatter_add_(1, best, taken)
+        slope.addcmul_(among[best[:, 0]], taken)
+        relief -= 2 * change[:, 0]
+    return relief
+
+
+def one_degree(statistic: Tensor, degrees: Tensor) -> Tensor:
+    """Convert χ² values to the χ²₁ values with the same Chernoff bound on the tail, which cannot underflow.
+
+    For x > k it solves y − 1 − log y = x − k − k log(x/k) by Newton's method. Otherwise y = x/k.
+    """
+    ratio = statistic / degrees
+    target = (degrees * (ratio - 1 - ratio.log())).clamp(min=1e-30)
+    excess = target + (2 * target).sqrt()  # above the root, from where the steps fall monotonically
+    for _ in range(8):
+        excess = excess - (excess - excess.log1p() - target) * (1 + excess) / excess
+    return torch.where((ratio > 1) & (degrees > 1), 1 + excess, ratio)

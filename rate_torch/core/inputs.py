@@ -1,0 +1,91 @@
+"""Turning what users pass into tensors, and refusing what cannot be scored."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """Return a tensor, array, DataFrame or nested list as a real tensor, sharing memory where it can."""
+    if isinstance(values, Tensor):
+        tensor = values.detach().to_dense().to(float64_device(values.device))
+    else:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            return as_tensor(torch.stack(list(values)), name)
+        tensor = torch.from_numpy(_as_array(values, name))
+    if tensor.is_complex():
+        raise ValueError(f"{name} holds complex numbers. Pass real values.")
+    return tensor
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Return the device itself, or the CPU for Apple's GPUs, which have no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def _as_array(values: Any, name: str) -> NDArray[Any]:
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    if hasattr(values, "columns") and hasattr(values, "select_dtypes"):
+        text = list(values.select_dtypes(exclude=["number", "bool"]).columns)
+        if text:
+            raise ValueError(
+                f"{name} has columns that are not numeric: {text}. Drop them, or one-hot encode each "
+                "and score its columns together with groups=."
+            )
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "fiubc":
+            array = values.to_numpy(float, na_value=np.nan) if hasattr(values, "iloc") else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if array.dtype.kind == "u" and array.itemsize > 1:  # torch has few operations on these
+        return array.astype(np.int64)
+    odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    if odd_strides or not array.dtype.isnative or not array.flags.writeable:  # torch cannot share these
+        return array.astype(array.dtype.newbyteorder("="), order="C")
+    return array
+
+
+def as_rows(X: Any) -> Tensor:
+    """Return X as a tensor with one row per observation. Rows keep their shape."""
+    rows = as_tensor(X, "X")
+    if rows.ndim < 2 or 0 in rows.shape:
+        raise ValueError(
+            f"X must have shape (rows, features) with at least one of each, but has shape {tuple(rows.shape)}. "
+            "For a single feature, pass X[:, None]."
+        )
+    return rows
+
+
+def precision(values: Tensor) -> float:
+    """Return the relative rounding error that the values' dtype allows."""
+    return torch.finfo(values.dtype if values.is_floating_point() else torch.float64).eps
+
+
+def require_finite(values: Tensor, name: str, remedy: str) -> None:
+    """Raise an error that locates the first NaN or infinity."""
+    if not values.is_floating_point() or values.sum().isfinite():  # the sum needs no mask of the same size
+        return
+    bad = ~values.isfinite()
+    if bad.any():
+        first = bad.nonzero()[0].tolist()
+        kind = "NaN" if values[tuple(first)].isnan() else "infinite"
+        raise ValueError(
+            f"{name} must be finite, but {int(bad.sum())} of its values are NaN or infinite "
+            f"(the first, at index {first}, is {kind}). {remedy}"
+        )
+
+
+def require_finite_rows(X: Tensor) -> None:
+    require_finite(X, "X", "Impute the missing values or drop their rows.")
+
+
+def require_count(name: str, value: Any, minimum: int = 1) -> None:
+    """Refuse an option that is neither None nor a whole number of at least ``minimum``."""
+    if value is not None and (not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum):
+        raise ValueError(f"{name} must be a whole number, at least {minimum}, but is {value!r}.")

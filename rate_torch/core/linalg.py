@@ -1,0 +1,55 @@
+"""Small linear-algebra helpers that the rest of the core shares."""
+
+import torch
+from torch import Tensor
+
+EPS = torch.finfo(torch.float64).eps
+
+#: Entries in one working block: 16 MB of float64.
+BLOCK = 2**21
+
+_STRIP = 256
+
+
+def block_length(width: int) -> int:
+    """Return how many vectors of ``width`` entries to work on at once."""
+    return max(BLOCK // max(width, 1), _STRIP)
+
+
+class Gram:
+    """A running sum of ``block @ block.T``. Only the lower triangle is computed, which halves the work."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.lower = torch.zeros(size, size, dtype=torch.float64, device=device)
+
+    def add(self, block: Tensor) -> "Gram":
+        for start in range(0, len(block), _STRIP):
+            stop = start + _STRIP
+            self.lower[start:stop, :stop].addmm_(block[start:stop], block[:stop].T)
+        return self
+
+    def matrix(self) -> Tensor:
+        return self.lower.tril().add_(self.lower.tril(-1).T)
+
+
+def gram(block: Tensor) -> Tensor:
+    """Return ``block @ block.T``."""
+    return Gram(len(block), block.device).add(block).matrix()
+
+
+def leading_eigen(matrix: Tensor, *, relative: float, absolute: float = 0.0) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues that pass both cut-offs, largest first, and their eigenvectors as columns."""
+    values, vectors = torch.linalg.eigh(matrix)
+    dropped = int((values <= max(relative * float(values[-1]), absolute)).sum())
+    return values[dropped:].flip(0), vectors[:, dropped:].flip(1)
+
+
+def top_with_ties(scores: Tensor, count: int) -> Tensor:
+    """Return the positions of the ``count`` largest positive scores, and of any that tie with the last.
+
+    Keeping ties makes a cut treat duplicated columns alike, wherever they stand in X.
+    """
+    if len(scores) == 0:
+        return scores.long()
+    last = scores.topk(min(count, len(scores))).values[-1]
+    return ((scores >= last * (1 - 1e-5)) & (scores > 0)).nonzero()[:, 0]

@@ -1,0 +1,81 @@
+"""Terms that the adaptive method adds to the design. Each is a function of standardised columns of X."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.design import Scaling
+from rate_torch.core.linalg import leading_eigen
+
+_MAX_KNOTS = 5
+_ROWS_PER_KNOT = 40
+
+#: The most columns that one term adds.
+MAX_WIDTH = _MAX_KNOTS + 2
+
+
+@dataclass(frozen=True)
+class Term:
+    """The curvature of one feature, or the product of two or three.
+
+    Its columns are orthonormal, and orthogonal to 1 and to its factors, on the rows that it was fitted to.
+    A term that adds nothing to them, such as the curvature of a binary feature, has no columns.
+
+    Attributes:
+        factors: Columns of X. In a product of three, one may stand twice.
+        knots: For curvature, the knots of its cubic B-splines.
+        weights: The map from [1, factors, splines or product] to the term's columns.
+    """
+
+    factors: tuple[int, ...]
+    knots: Tensor | None
+    weights: Tensor
+
+    @classmethod
+    def fit(cls, factors: tuple[int, ...], x: Tensor) -> "Term":
+        """Build the term from the values of its factors, shape (n, factors)."""
+        knots = _knots(x[:, 0]) if len(factors) == 1 else None
+        raw, linear = _raw_columns(x, knots), 1 + len(factors)
+        moments = raw.T @ raw / len(x)
+        weights = torch.eye(len(moments), dtype=x.dtype, device=x.device)[:, linear:]
+        weights[:linear] = -torch.linalg.pinv(moments[:linear, :linear], rtol=1e-10) @ moments[:linear, linear:]
+        values, vectors = leading_eigen(weights.T @ moments @ weights, relative=0.0, absolute=1e-10)
+        return cls(factors, knots, weights @ vectors / values.sqrt())
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Map the values of the factors to the term's columns, shape (n, width)."""
+        return _raw_columns(x, self.knots) @ self.weights
+
+
+def term_columns(terms: Sequence[Term], X: Tensor, scaling: Scaling) -> Tensor:
+    """Return the columns of all the terms, side by side, at the rows X."""
+    return torch.cat([term(scaling.apply(X, torch.tensor(term.factors, device=X.device))) for term in terms], 1)
+
+
+def _knots(x: Tensor) -> Tensor:
+    levels = torch.linspace(0, 1, min(_MAX_KNOTS, len(x) // _ROWS_PER_KNOT) + 2, dtype=x.dtype, device=x.device)
+    quantiles = x.unique().quantile(levels)  # of distinct values, so that ties cannot merge knots
+    return torch.cat([quantiles[:1].repeat(3), quantiles, quantiles[-1:].repeat(3)])
+
+
+def _raw_columns(x: Tensor, knots: Tensor | None) -> Tensor:
+    added = x.prod(1, keepdim=True) if knots is None else _splines(x[:, 0], knots)
+    return torch.cat([torch.ones_like(x[:, :1]), x, added], 1)
+
+
+def _splines(x: Tensor, knots: Tensor) -> Tensor:
+    """Evaluate the cubic B-splines by the Cox–de Boor recursion. They stay level beyond the outer knots."""
+    x = x.clamp(knots[0], knots[-1])
+    interval = torch.bucketize(x, knots[4:-4].contiguous(), right=True) + 3
+    splines = torch.nn.functional.one_hot(interval, len(knots) - 1).to(x.dtype)
+    for degree in (1, 2, 3):
+        span = knots[degree:] - knots[:-degree]
+        rising = splines * (x[:, None] - knots[:-degree]) * torch.where(span > 0, 1 / span, 0)
+        splines = rising[:, :-1] + (splines - rising)[:, 1:]
+    return splines

@@ -1,0 +1,91 @@
+"""The protocol that every kind of model follows."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from rate_torch.core.inputs import float64_device, require_finite
+from rate_torch.core.moments import Moments
+from rate_torch.posteriors.isolation import evaluating
+
+#: Maps a batch of b rows to draws of shape (T, b) or (T, b, C).
+Sampler = Callable[[Tensor], Tensor]
+
+
+class UntrainedError(ValueError):
+    """The model has no posterior yet."""
+
+
+class Posterior(ABC):
+    """A posterior over functions f. A new kind of model needs only :meth:`sampler`.
+
+    Its methods run inside :meth:`active`, with gradients off and the random generators seeded, so they may
+    use torch's global generator.
+
+    Attributes:
+        modules: The torch modules behind f. They decide the dtype and device of the rows.
+        logits: Whether the outputs are class logits, which are then centred over the classes.
+    """
+
+    modules: Sequence[nn.Module] = ()
+    logits: bool = False
+
+    @abstractmethod
+    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        """Draw functions, and return the callable that evaluates those same functions at any rows.
+
+        ``example`` is a few rows of X. A posterior that holds a fixed number of draws may return fewer.
+        """
+
+    def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        """Like :meth:`sampler`, but with the likelihood's noise: draws of y."""
+        raise ValueError(f"{type(self).__name__} knows no likelihood, so it cannot add noise. Leave noise=True out.")
+
+    def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
+        """Return the callable that gives the moments of f at any rows. Override it where they are exact."""
+        sampler = self.sampler(n_draws, example)
+        return lambda rows: Moments.from_draws(self.finished(sampler(rows)))
+
+    def needs_all_rows(self, example: Tensor) -> bool:
+        """Return True if the callables are joint only within one call, so that rows cannot be batched."""
+        return False
+
+    def require_room(self, n_rows: int, device: torch.device) -> None:  # noqa: B027
+        """Raise MemoryError if the model itself cannot be evaluated at this many rows."""
+
+    def require_fitted_to(self, n_rows: int) -> None:  # noqa: B027
+        """Raise if the model is known to hold only a part of its ``n_rows`` training rows."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Put the model in the state for prediction, and leave it as it was found."""
+        with evaluating(self.modules):
+            yield
+
+    def finished(self, draws: Tensor) -> Tensor:
+        """Check what a sampler returned, and centre class logits."""
+        require_finite(draws, "The model's output", "Check that its training did not diverge, and the scale of X.")
+        draws = draws.to(float64_device(draws.device))
+        return draws - draws.mean(2, keepdim=True) if self.logits and draws.shape[2:].numel() > 1 else draws
+
+    def cast(self, rows: Tensor) -> Tensor:
+        """Return the rows on the model's device and in its dtype. Indices for an embedding stay integers."""
+        return cast_for(rows, self.modules)
+
+
+def cast_for(rows: Tensor, modules: Sequence[nn.Module]) -> Tensor:
+    tensors = (t for module in modules for t in itertools.chain(module.parameters(), module.buffers()))
+    like = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+    return rows if like is None else cast_like(rows, like, modules)
+
+
+def cast_like(rows: Tensor, like: Tensor, modules: Sequence[nn.Module]) -> Tensor:
+    embeds = not rows.is_floating_point() and any(
+        isinstance(part, nn.Embedding | nn.EmbeddingBag) for module in modules for part in module.modules()
+    )
+    # A copy, because a model may change its input in place.
+    return rows.to(like.device, torch.long if embeds else like.dtype, copy=True)

@@ -1,0 +1,58 @@
+"""A plain function that returns draws."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.inputs import as_tensor
+from rate_torch.posteriors.base import Posterior, Sampler
+from rate_torch.posteriors.evaluation import is_rowwise
+from rate_torch.posteriors.isolation import seeded
+
+
+class DrawFunction(Posterior):
+    """Any callable that maps rows to joint draws of f, of shape (T, rows) or (T, rows, C).
+
+    Every call starts from the same seed. If that makes it draw the same functions each time, the rows are
+    passed in batches. Otherwise they are passed all at once.
+
+    Args:
+        function: Called as ``function(x)``, or as ``function(x, n_draws=…)`` if it has that parameter.
+        logits: Whether the outputs are class logits.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, logits: bool = False) -> None:
+        self.function, self.logits = function, logits
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        yield  # the function decides the mode of its own modules
+
+    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        seed = int(torch.randint(2**31, ()))
+        options = {"n_draws": n_draws} if "n_draws" in inspect.signature(self.function).parameters else {}
+
+        def sampler(rows: Tensor) -> Tensor:
+            with seeded(seed):
+                draws = self.function(rows.clone(), **options)
+            draws = None if draws is None else as_tensor(draws, "The function's result")
+            if draws is None or draws.ndim not in (2, 3) or draws.shape[1] != len(rows):
+                raise ValueError(
+                    f"For {len(rows)} rows the function must return draws of shape (draws, {len(rows)}) or (draws, "
+                    f"{len(rows)}, outputs), but gave {draws if draws is None else tuple(draws.shape)}. "
+                    "If it is a Pyro model, pass guide= or samples= with it."
+                )
+            return draws
+
+        return sampler
+
+    def needs_all_rows(self, example: Tensor) -> bool:
+        sampler = self.sampler(2, example)
+        try:
+            return not is_rowwise(lambda rows: sampler(rows).movedim(1, 0), example)
+        except Exception:  # it may know only the whole of X; a real fault shows again in that call
+            return True

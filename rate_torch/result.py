@@ -1,0 +1,159 @@
+"""The one result type."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RateResult:
+    """The importance of each feature. Tensors are float64, on the CPU, in the order of the input.
+
+    A feature is a column of X or, with ``groups``, a group of columns.
+
+    Attributes:
+        names: The name of each feature.
+        output_kld: The KL divergence of each feature for each output, shape (C, features).
+        scored: False for features that are constant or nullified.
+        columns: The name of each column of X.
+        membership: Shape (2, entries). Each entry holds a feature's position and that of one of its columns.
+        alpha: α_j for each column of X. Like the next two it has shape (p,), or (C, p) for several outputs.
+        effect_size: The posterior mean of the linear effect, in units of f per unit of the column.
+        effect_sd: The posterior standard deviation of that effect.
+        nonlinear: The features for which the adaptive method added a curve.
+        interactions: The pairs of features that share a product term.
+        fidelity: The share of the variance of the posterior mean of f that the projection reproduces.
+        nullified: The features that were nullified.
+        method: ``"adaptive"`` or ``"paper"``.
+        n_rows: The number of rows explained.
+        n_draws: The number of posterior draws, or None when the posterior's moments were exact.
+        mean_row: The average row of X, in its own shape: for images, the mean image.
+    """
+
+    names: tuple[str, ...]
+    output_kld: Tensor
+    scored: Tensor
+    columns: tuple[str, ...]
+    membership: Tensor
+    alpha: Tensor
+    effect_size: Tensor
+    effect_sd: Tensor
+    nonlinear: tuple[str, ...]
+    interactions: tuple[tuple[str, str], ...]
+    fidelity: float
+    nullified: tuple[str, ...]
+    method: str
+    n_rows: int
+    n_draws: int | None
+    mean_row: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row of X before it was flattened."""
+        return tuple(self.mean_row.shape)
+
+    @property
+    def kld(self) -> Tensor:
+        """The KL divergence of each feature, summed over the outputs."""
+        return self.output_kld.sum(0)
+
+    @property
+    def rate(self) -> Tensor:
+        """Each feature's share of the total divergence. It sums to 1."""
+        return self.kld / self.kld.sum()
+
+    @property
+    def per_output(self) -> Tensor:
+        """RATE for each class or output on its own, shape (C, features)."""
+        totals = self.output_kld.sum(1, keepdim=True)
+        return self.output_kld / torch.where(totals > 0, totals, 1)
+
+    @property
+    def threshold(self) -> float:
+        """1/p, the RATE of every feature if all mattered equally. Only scored features count in p."""
+        return 1 / int(self.scored.sum())
+
+    @property
+    def selected(self) -> Tensor:
+        """The paper's rule, RATE > 1/p. It controls no error rate."""
+        return self.rate > self.threshold
+
+    @property
+    def delta(self) -> float:
+        """Δ, the KL divergence of RATE from equal importance. It is 0 when no feature stands out."""
+        return max(float(torch.xlogy(self.rate, self.rate).sum()) - math.log(self.threshold), 0.0)
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size 100 / (1 + Δ), in percent. It is low when a few features dominate."""
+        return 100 / (1 + self.delta)
+
+    def top(self, k: int = 10) -> list[str]:
+        """Return the names of the k most important features, best first."""
+        if k < 0:
+            raise ValueError(f"k is the number of features to return and cannot be negative, but is {k}.")
+        return [self.names[i] for i in self._order()[:k].tolist()]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return one row per feature, best first. The index is the feature's position in ``names``.
+
+        The effect size and its sd are included when there is one output and each feature is one column.
+        """
+        import pandas as pd
+
+        table: dict[str, Any] = {"feature": self.names}
+        tensors = {"rate": self.rate, "kld": self.kld, "selected": self.selected}
+        if len(self.output_kld) > 1:
+            tensors |= {f"rate_{c}": shares for c, shares in enumerate(self.per_output)}
+        elif self.membership.shape[1] == len(self.names):
+            columns = self.membership[1]
+            tensors |= {"effect_size": self.effect_size[columns], "effect_sd": self.effect_sd[columns]}
+        table |= {name: values.numpy() for name, values in tensors.items()}
+        if self.method == "adaptive":
+            partners = self._partners()
+            table["nonlinear"] = [name in self.nonlinear for name in self.names]
+            table["interacts_with"] = [", ".join(partners.get(name, ())) for name in self.names]
+        return pd.DataFrame(table).iloc[self._order().numpy()]
+
+    def plot(self, k: int = 20, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the k most important features as bars, with the 1/p line, and return the axes."""
+        from rate_torch.views.bars import plot_bars
+
+        return plot_bars(self.to_frame().head(k), self.threshold, len(self.names), ax)
+
+    def __repr__(self) -> str:
+        from rate_torch.views.text import ranking
+
+        best, partners = self._order()[:10].tolist(), self._partners()
+        names = [self.names[i] for i in best]
+        rows = [
+            (n, float(r), n in self.nonlinear, partners.get(n, [])) for n, r in zip(names, self.rate[best], strict=True)
+        ]
+        return f"{self._headline()}\n{ranking(rows, len(self.names))}"
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().head(10).to_html(index=False, float_format="{:.4g}".format)
+        return f"<p>{self._headline()}</p>{table}"
+
+    def _headline(self) -> str:
+        return (
+            f"RateResult: {len(self.names):,} features, {self.method} method, "
+            f"ESS {self.ess:.1f}%, fidelity {self.fidelity:.2f}"
+        )
+
+    def _order(self) -> Tensor:
+        return torch.where(self.scored, self.kld, -1).argsort(descending=True, stable=True)
+
+    def _partners(self) -> dict[str, list[str]]:
+        partners: dict[str, list[str]] = {}
+        for first, second in self.interactions:
+            partners.setdefault(first, []).append(second)
+            partners.setdefault(second, []).append(first)
+        return partners

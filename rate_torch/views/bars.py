@@ -1,0 +1,32 @@
+"""The bar plot of the ranking."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from rate_torch.views.text import printable
+
+ABOVE, BELOW, LINE = "#1f5fa8", "#a9b4c2", "#c2410c"
+
+
+def bars_size(n_bars: int) -> tuple[float, float]:
+    """Return a figure size, in inches, that gives every bar room for its label."""
+    return 7.0, 1.4 + 0.27 * n_bars
+
+
+def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes | None = None) -> Axes:
+    """Draw the columns ``feature``, ``rate`` and ``selected`` of a table that is sorted best first."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=bars_size(len(table)), layout="constrained")
+    places = range(len(table))
+    ax.barh(places, table["rate"], color=[ABOVE if selected else BELOW for selected in table["selected"]])
+    ax.set_yticks(places, [printable(name) for name in table["feature"]], parse_math=False, usetex=False)
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    ax.axvline(threshold, color=LINE, linestyle="--", linewidth=1, label="equal importance, 1/p")
+    ax.set_xlabel("RATE (share of the total KL divergence)")
+    shown = f" (top {len(table)} of {n_features:,})" if len(table) < n_features else ""
+    ax.set_title(f"Feature importance{shown}", loc="left")
+    ax.legend(loc="lower right", frameon=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
