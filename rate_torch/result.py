@@ -1,7 +1,8 @@
 """The one result type."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +11,9 @@ from torch import Tensor
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+#: The version of the stored form of a result.
+FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,7 +122,8 @@ class RateResult:
         table |= {name: values.numpy() for name, values in tensors.items()}
         if self.method == "adaptive":
             partners = self._partners()
-            table["nonlinear"] = [name in self.nonlinear for name in self.names]
+            curved = set(self.nonlinear)
+            table["nonlinear"] = [name in curved for name in self.names]
             table["interacts_with"] = [", ".join(partners.get(name, ())) for name in self.names]
         return pd.DataFrame(table).iloc[self._order().numpy()]
 
@@ -127,6 +132,42 @@ class RateResult:
         from rate_torch.views.bars import plot_bars
 
         return plot_bars(self.to_frame().head(k), self.threshold, len(self.names), ax)
+
+    def plot_image(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw :meth:`importance_map` over the mean image, and return the axes."""
+        from rate_torch.views.image import plot_image
+
+        title = "Importance" if output is None else f"Importance for output {output}"
+        return plot_image(self.importance_map(output).numpy(), self.mean_row.numpy(), title, ax)
+
+    def importance_map(self, output: int | None = None) -> Tensor:
+        """Return RATE per pixel, shape (height, width), for one output or for all together.
+
+        A group's RATE is spread evenly over its columns, and channels are added up, so the map sums to 1.
+        """
+        if len(self.shape) not in (2, 3):
+            raise ValueError(
+                f"A row of X had shape {self.shape}, which is no image. Explain rows of shape (height, width) or "
+                "(channels, height, width)."
+            )
+        owner, column = self.membership
+        shares = (self.rate if output is None else self.per_output[output]) / owner.bincount()
+        per_column = shares.new_zeros(len(self.columns)).index_add_(0, column, shares[owner])
+        return per_column.reshape(-1, *self.shape[-2:]).sum(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the result as tensors and plain values, which ``torch.load(weights_only=True)`` accepts."""
+        return {"format": FORMAT, **vars(self)}
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> "RateResult":
+        """Rebuild a result from :meth:`state_dict`."""
+        if state["format"] > FORMAT:
+            raise ValueError(
+                f"This result has format {state['format']}, and this rate_torch reads up to {FORMAT}. Upgrade it."
+            )
+        values = {field.name: state[field.name] for field in fields(cls)}
+        return cls(**values | {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)})
 
     def __repr__(self) -> str:
         from rate_torch.views.text import ranking

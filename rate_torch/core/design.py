@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.inputs import precision
-from rate_torch.core.linalg import block_length
+from rate_torch.core.linalg import Gram, block_length
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,13 @@ class Design:
             yield self.scaling.apply(self.X, slice(start, start + step))
         if self.added is not None:
             yield self.added
+
+    def row_gram(self) -> Tensor:
+        """Return the n × n matrix of the rows' inner products."""
+        total = Gram(self.n_rows, self.X.device)
+        for block in self.column_blocks():
+            total.add(block)
+        return total.matrix()
 
     def row_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         step = block_length(self.width)

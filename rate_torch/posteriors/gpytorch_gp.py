@@ -24,7 +24,7 @@ class GPyTorchGP(GaussianPosterior):
 
     def __init__(self, model: torch.nn.Module, likelihood: Any = None, *, logits: bool | None = None) -> None:
         self.model, self.modules = model, [model]
-        self.likelihood = getattr(model, "likelihood", None) if likelihood is None else likelihood
+        self.likelihood: Any = getattr(model, "likelihood", None) if likelihood is None else likelihood
         classifies = isinstance(self.likelihood, gpytorch.likelihoods.DirichletClassificationLikelihood) or (
             isinstance(self.likelihood, gpytorch.likelihoods.SoftmaxLikelihood)
             and self.likelihood.mixing_weights is None

@@ -61,7 +61,7 @@ class LastLayerLaplace(Posterior):
                 else torch.cat([self.head.weight, self.head.bias[:, None]], 1)
             )
             weights = weights.to(float64_device(weights.device)).double()
-            curvature = Curvature(*weights.shape, self.logits, weights.device)
+            curvature = Curvature(len(weights), weights.shape[1], self.logits, weights.device)
             for x, target in self._training_batches(rows, y, targets):
                 features, f = self._forward(self.cast(x))
                 curvature.add(features, f.double(), target)
@@ -88,7 +88,7 @@ class LastLayerLaplace(Posterior):
 
         def noisy(rows: Tensor) -> Tensor:
             f = sampler(rows)
-            if not self.logits:
+            if self.noise_sd is not None:
                 return f + self.noise_sd * torch.randn_like(f)
             return f.sigmoid().bernoulli() if f.ndim == 2 else torch.distributions.Categorical(logits=f).sample()
 

@@ -40,9 +40,8 @@ def own_parameters(modules: Sequence[nn.Module]) -> Iterator[None]:
         for name, _ in part.named_parameters(recurse=False)
     }
     store = pyro.get_param_store()
-    state: Any = {
-        kind: {name: value for name, value in entries.items() if name not in owned}
-        for kind, entries in store.get_state().items()  # type: ignore[attr-defined]
-    }
+    state = store.get_state()
+    for name in owned & state["params"].keys():
+        del state["params"][name], state["constraints"][name]
     with store.scope(state):
         yield

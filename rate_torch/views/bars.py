@@ -1,8 +1,12 @@
 """The bar plot of the ranking."""
 
+from collections.abc import Callable
+
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
+from rate_torch.views.figures import new_axes
 from rate_torch.views.text import printable
 
 ABOVE, BELOW, LINE = "#1f5fa8", "#a9b4c2", "#c2410c"
@@ -13,17 +17,18 @@ def bars_size(n_bars: int) -> tuple[float, float]:
     return 7.0, 1.4 + 0.27 * n_bars
 
 
+def mark_threshold(draw_line: Callable[..., Line2D], threshold: float) -> Line2D:
+    return draw_line(threshold, color=LINE, linestyle="--", linewidth=1, label="equal importance, 1/p")
+
+
 def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes | None = None) -> Axes:
     """Draw the columns ``feature``, ``rate`` and ``selected`` of a table that is sorted best first."""
-    if ax is None:
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(figsize=bars_size(len(table)), layout="constrained")
+    ax = ax or new_axes(bars_size(len(table)))
     places = range(len(table))
     ax.barh(places, table["rate"], color=[ABOVE if selected else BELOW for selected in table["selected"]])
     ax.set_yticks(places, [printable(name) for name in table["feature"]], parse_math=False, usetex=False)
     ax.set_ylim(len(table) - 0.4, -0.6)
-    ax.axvline(threshold, color=LINE, linestyle="--", linewidth=1, label="equal importance, 1/p")
+    mark_threshold(ax.axvline, threshold)
     ax.set_xlabel("RATE (share of the total KL divergence)")
     shown = f" (top {len(table)} of {n_features:,})" if len(table) < n_features else ""
     ax.set_title(f"Feature importance{shown}", loc="left")

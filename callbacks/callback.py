@@ -1,0 +1,241 @@
+"""RATECallback: when to evaluate, and what to keep."""
+
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor
+
+from rate_torch.core.inputs import require_count
+from rate_torch.core.pipeline import Method
+from rate_torch.explaining import Sampling
+from rate_torch.posteriors import Posterior
+from rate_torch.result import RateResult
+from rate_torch.scoring import Options
+
+from .evaluator import Evaluator, Request
+from .publishing import log_folder, publish
+from .record import Mailbox, Record
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class RATECallback(Callback):
+    """Ranks a Bayesian model's inputs by RATE at the end of training, and optionally along the way.
+
+    It does not change the training: the final weights are bit for bit those of a run without it. A mistake in
+    its set-up raises at the start of ``fit``. A later failure gives a warning, and training goes on.
+
+    It logs ``rate/ess``, ``rate/fidelity`` and ``rate/stability``. If another callback monitors one of them,
+    it evaluates whenever that callback checks.
+
+    Args:
+        every_n_epochs: Also evaluate after every this many epochs.
+        data: The rows to explain: a tensor, array, DataFrame, Dataset or DataLoader. By default the training set.
+        posterior: A Posterior, or a callable that makes one from the LightningModule, such as ``MCDropout``.
+            By default the one Pyro model with its guide, GP or Posterior that the module is or holds.
+        inputs: Which part of a batch is X: a position, a key or a function. By default the first.
+        keep_draws: Keep the last evaluation's draws of f as ``draws``.
+        dirpath: Where to write ``importance.csv`` and ``importance.png``. By default the logger's folder.
+
+    The other arguments are those of :func:`rate_torch.explain` and :func:`rate_torch.rate`.
+    """
+
+    def __init__(
+        self,
+        every_n_epochs: int | None = None,
+        *,
+        data: Any = None,
+        posterior: Posterior | Callable[..., Any] | None = None,
+        inputs: int | str | Callable[..., Any] | None = None,
+        site: str | None = None,
+        n_draws: int = 256,
+        seed: int = 0,
+        batch_size: int | None = None,
+        outputs: Sequence[int] | None = None,
+        keep_draws: bool = False,
+        dirpath: str | Path | None = None,
+        method: Method = "adaptive",
+        names: Sequence[str] | None = None,
+        groups: Mapping[str, Any] | None = None,
+        nullify: Sequence[int | str] = (),
+        rank: int | None = None,
+        exact: bool = False,
+        patch: int | None = None,
+    ) -> None:
+        require_count("every_n_epochs", every_n_epochs)
+        require_count("n_draws", n_draws, 2)
+        self.every_n_epochs, self.keep_draws, self.dirpath = every_n_epochs, keep_draws, dirpath
+        options = Options(method, names, groups, nullify, rank, exact, patch)
+        self._request = Request(data, inputs, posterior, site, Sampling(n_draws, seed, batch_size, outputs), options)
+        self._held, self._mailbox = Record(), Mailbox()
+        self._evaluator: Evaluator | None = None
+        self._number = 0  # among the trainer's RATECallbacks
+        self._fitting = self._rehearsed = self._stale = False
+
+    @property
+    def result(self) -> RateResult | None:
+        """The latest result, or None before the first. Raises if the latest evaluation failed."""
+        record = self._record
+        if record.failure is not None:
+            raise RuntimeError(f"{record.failure} Any earlier results are in `history`.")
+        return record.history[-1] if record.history else None
+
+    @property
+    def history(self) -> list[RateResult]:
+        """Every result of the run, oldest first."""
+        return self._record.history
+
+    @property
+    def epochs(self) -> list[int]:
+        """The number of epochs trained at each entry of ``history``."""
+        return self._record.epochs
+
+    @property
+    def draws(self) -> Tensor | None:
+        """With ``keep_draws=True``, the latest draws of f, with the rows in the order of the dataset."""
+        return self._record.draws
+
+    def plot_history(self, k: int = 8, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw RATE over the epochs for the k features that lead at the end, and return the axes."""
+        from rate_torch.views.history import plot_history
+
+        if not self.history:
+            raise ValueError("There is no history to plot yet. Fit with this callback first.")
+        last = self.history[-1]
+        leaders = [last.names.index(name) for name in last.top(k)]
+        rates = torch.stack([result.rate[leaders] for result in self.history])
+        return plot_history(self.epochs, rates.numpy(), last.top(k), last.threshold, ax)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._fitting = stage == "fit"
+        self._number = [c for c in trainer.callbacks if isinstance(c, RATECallback)].index(self)
+        if self._fitting and trainer.current_epoch == 0:
+            self._mailbox.receive()
+            self._held = Record()
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        self._evaluator, self._rehearsed = None, False
+        if self._request.posterior is None:
+            self._request.posterior_of(pl_module)
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        if self._evaluator is None:  # not in on_train_start, which comes before the module's own
+            self._evaluator = Evaluator(self._request, trainer)
+            self._rehearsed = self._evaluator.rehearse()
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        self._stale = True
+        if not self._rehearsed and self._evaluator is not None:  # a lazy guide has its parameters by now
+            self._rehearsed = True
+            self._evaluator.rehearse()
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        # Checkpoints that wait for validation are saved before the epoch's end.
+        due = _is_monitored(trainer) or (trainer.is_last_batch and self._is_due(trainer))
+        if self._fitting and not trainer.sanity_checking and due:
+            self._evaluate(trainer, trainer.current_epoch + 1, pl_module.log_dict)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_due(trainer) or (_is_monitored(trainer) and not trainer.enable_validation):
+            self._evaluate(trainer, trainer.current_epoch + 1, pl_module.log_dict)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        # EarlyStopping decides after this callback's turn, and no checkpoint is saved later than this one.
+        if self._fitting and trainer.should_stop and self._stale and "callbacks" in checkpoint:
+            self._evaluate(trainer, trainer.current_epoch + 1, _direct_log(trainer))
+            checkpoint["callbacks"][self.state_key] = self.state_dict()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._evaluate(trainer, trainer.current_epoch, _direct_log(trainer))
+        self._fitting, self._evaluator = False, None
+        if trainer.is_global_zero:
+            self._mailbox.send(self._held)
+
+    @property
+    def state_key(self) -> str:
+        """Differs between callbacks with different settings, so that a trainer can have several."""
+        options, sampling = self._request.options, self._request.sampling
+        settings = (options.method, options.rank, options.exact, options.patch, sampling.outputs)
+        features = zlib.crc32(repr((list(options.groups or ()), options.nullify)).encode())
+        return f"RATECallback{(*settings, features, self._request.data is None)}"
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._record.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the history for a resumed fit. Testing an earlier checkpoint leaves a finished run's alone."""
+        if self._fitting or not self.history:
+            self._held = Record.from_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_held": self._record, "_evaluator": None}
+
+    @property
+    def _record(self) -> Record:
+        self._held = self._mailbox.receive() or self._held
+        return self._held
+
+    def _is_due(self, trainer: Any) -> bool:
+        epochs = trainer.current_epoch + 1
+        is_last = epochs == trainer.max_epochs or 0 < trainer.max_steps <= trainer.global_step or trainer.should_stop
+        return bool(is_last or (self.every_n_epochs and epochs % self.every_n_epochs == 0))
+
+    def _evaluate(self, trainer: Any, epoch: int, log: Callable[..., None]) -> None:
+        """Evaluate, unless nothing was trained since the last time. Nothing in here may stop the run."""
+        if not self._stale or self._evaluator is None:
+            return
+        self._stale, record = False, self._held
+        try:
+            result = self._evaluator.evaluate()
+            record.draws = self._evaluator.draws() if self.keep_draws else None
+        except Exception as error:
+            record.failure = f"RATECallback could not evaluate after epoch {epoch}. {type(error).__name__}: {error}"
+            _report(record.failure)
+            if _is_monitored(trainer):  # a monitor raises if its metric is missing
+                log(record.metrics(), logger=False, sync_dist=True)
+            return
+        record.history.append(result)
+        record.epochs.append(epoch)
+        record.failure = None
+        log(record.metrics(), sync_dist=True)
+        if trainer.is_global_zero:
+            self._publish(trainer, result, epoch)
+
+    def _publish(self, trainer: Any, result: RateResult, epoch: int) -> None:
+        try:
+            folder = Path(self.dirpath) if self.dirpath else log_folder(trainer.loggers, trainer.default_root_dir)
+            publish(
+                result, epoch, f"importance_{self._number}" if self._number else "importance", folder, trainer.loggers
+            )
+        except Exception as error:
+            _report(f"RATECallback has its result, but could not write the table and figure: {error!r}")
+
+
+def _report(message: str) -> None:
+    """Warn, and print the warning instead where a filter has turned warnings into errors."""
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:
+        print(message, file=sys.stderr)
+
+
+def _is_monitored(trainer: Any) -> bool:
+    return any(str(getattr(callback, "monitor", None)).startswith("rate/") for callback in trainer.callbacks)
+
+
+def _direct_log(trainer: Any) -> Callable[..., None]:
+    """Return a stand-in for ``log_dict`` for the hooks in which Lightning forbids it."""
+
+    def log(metrics: dict[str, float], logger: bool = True, **_: Any) -> None:
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
+        for each in trainer.loggers if logger else ():
+            each.log_metrics(metrics, step=trainer.global_step)
+
+    return log

@@ -1,0 +1,1 @@
+"""Data: simulators and quality control."""
