@@ -58,6 +58,7 @@ def all_rows(rows: Rows, example: Tensor) -> Tensor:
 
 def draw_rows(posterior: Posterior, rows: Rows, sampling: Sampling, *, noise: bool) -> Tensor:
     """Return joint draws at all the rows, on the rows' device."""
+    posterior.require_columns(rows.labels)
     with sampling.using(posterior):
         example = rows.example()
         cast = posterior.cast(example)
@@ -119,6 +120,7 @@ def fit_posterior(
     Up to a sample's worth of rows are held in memory. More are read twice: to pick the sample, and to add up
     the sums. X and f are always paired within one pass.
     """
+    posterior.require_columns(rows.labels)
     rows, offset, n_rows = _own_rows(rows, example, processes)
     with sampling.using(posterior):
         with processes.together():

@@ -167,7 +167,8 @@ class RateResult:
                 f"This result has format {state['format']}, and this rate_torch reads up to {FORMAT}. Upgrade it."
             )
         values = {field.name: state[field.name] for field in fields(cls)}
-        return cls(**values | {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)})
+        values |= {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)}
+        return cls(**values)
 
     def __repr__(self) -> str:
         from rate_torch.views.text import ranking

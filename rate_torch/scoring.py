@@ -54,11 +54,11 @@ class Scorer:
         sets, names = self.features.sets, self.features.names
         klds, per_column, fidelities, spreads, terms = [], [], [], [], []
         for fit in fits:
-            varies, n_rows, n_draws = fit.scaling.varies, fit.output.n_rows, fit.output.n_draws
+            varies, n_rows, n_draws = fit.scaling.varies, fit.n_rows, fit.n_draws
             klds.append(fit.kld(sets.to(varies.device), nullified.to(varies.device), exact=self.options.exact).cpu())
             per_column.append(fit.per_column().cpu())
-            fidelities.append(fit.effects.fidelity * fit.output.spread)
-            spreads.append(fit.output.spread)
+            fidelities.append(fit.effects.fidelity * fit.spread)
+            spreads.append(fit.spread)
             terms += [term.factors for term in fit.terms]
             del fit
         kld, scored = torch.stack(klds), (sets.where(varies.cpu()[sets.column]).sizes > 0) & ~nullified
@@ -76,7 +76,7 @@ class Scorer:
             effect_sd=effect_sd,
             nonlinear=tuple(names[i] for i in sorted(curved)),
             interactions=tuple((names[i], names[j]) for i, j in sorted(pairs)),
-            fidelity=sum(fidelities) / sum(spreads) if sum(spreads) else 0.0,
+            fidelity=sum(fidelities) / sum(spreads),
             nullified=tuple(names[i] for i in nullified.nonzero()[:, 0].tolist()),
             method=self.options.method,
             n_rows=n_rows,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rate_torch.core.design import Design
 from rate_torch.core.inputs import precision
-from rate_torch.core.linalg import EPS, Gram, block_length, leading_eigen
+from rate_torch.core.linalg import EPS, Gram, block_length, gram_of, leading_eigen
 
 #: A Gram matrix loses the small columns when the norms of the columns differ by more than this factor.
 _GRADED = 30.0
@@ -125,7 +125,7 @@ class Factorisation:
         parts = []
         for block in design.column_blocks():
             total.add(block)
-            parts.append(block.square().sum(0))
+            parts.append(torch.linalg.vecdot(block, block, dim=0))
         squares = torch.cat(parts)
         return total.matrix(), bool(squares.max() > _GRADED**2 * squares[squares > 0].median())
 
@@ -141,6 +141,12 @@ class Factorisation:
     def coordinates(self, values: Tensor) -> Tensor:
         """Return ``values @ U`` for values of shape (K, n)."""
         return (values if self.wide else _times_design(values, self.design)) @ self.basis.left
+
+    def covariance(self, factor: Tensor) -> Tensor:
+        """Return UᵀΩU for a factor of Ω with shape (K, n)."""
+        if self.wide and len(factor) > 1.5 * factor.shape[1]:  # with many draws this order is cheaper
+            return self.coordinates(self.coordinates(gram_of(factor.T)).T)
+        return gram_of(self.coordinates(factor).T)
 
     def values(self, coordinates: Tensor) -> Tensor:
         """Return ``coordinates @ U.T`` for coordinates of shape (K, r)."""

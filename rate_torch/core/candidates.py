@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.design import Design
-from rate_torch.core.linalg import gram, top_with_ties
+from rate_torch.core.linalg import gram_of, top_with_ties
 
 Factors = tuple[int, ...]
 
@@ -47,8 +47,8 @@ class Candidates:
         cuts = by_feature.sort().values[:, torch.arange(1, _BINS, device=x.device) * len(x) // _BINS].contiguous()
         self.bins = torch.searchsorted(cuts, by_feature)
         self.bin_sizes = self._bin_sums(torch.ones_like(x[:, 0])).clamp(min=1)
-        self.distinct = gram(by_feature).abs() < _TWINS * len(x)
-        self.pair_weights = (self.distinct / gram(by_feature.square()).clamp(min=1e-6 * len(x))).triu(1)
+        self.distinct = gram_of(by_feature).abs() < _TWINS * len(x)
+        self.pair_weights = (self.distinct / gram_of(by_feature.square()).clamp(min=1e-6 * len(x))).triu(1)
 
     def propose(self, residual: Tensor, known: Collection[Factors]) -> list[Factors]:
         """Return the most promising terms of each kind, other than the known ones."""

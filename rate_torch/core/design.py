@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rate_torch.core.inputs import precision
+from rate_torch.core.inputs import as_rows, precision, require_finite_rows
 from rate_torch.core.linalg import Gram, block_length
 
 
@@ -103,3 +104,12 @@ class Design:
             rows = slice(start, start + step)
             block = self.scaling.apply(self.X[rows])
             yield rows, block if self.added is None else torch.cat([block, self.added[rows]], 1)
+
+
+def design_of(X: Any, *, standardise: bool = True) -> Design:
+    """Check X, and bring each column to mean 0 and variance 1 (divisor n). Constant columns become 0."""
+    rows = as_rows(X).flatten(1)
+    require_finite_rows(rows)
+    scaling = Scaling.of(rows, standardise=standardise)
+    require_variation(scaling.varies)
+    return Design(rows, scaling)

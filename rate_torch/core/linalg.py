@@ -32,7 +32,7 @@ class Gram:
         return self.lower.tril().add_(self.lower.tril(-1).T)
 
 
-def gram(block: Tensor) -> Tensor:
+def gram_of(block: Tensor) -> Tensor:
     """Return ``block @ block.T``."""
     return Gram(len(block), block.device).add(block).matrix()
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rate_torch.core.basis import Basis, Factorisation
 from rate_torch.core.centrality import centrality
-from rate_torch.core.design import Design, Scaling, require_variation
+from rate_torch.core.design import Scaling, design_of
 from rate_torch.core.evidence import evidence
-from rate_torch.core.inputs import require_count, require_finite_rows
+from rate_torch.core.inputs import require_count
 from rate_torch.core.moments import Moments
 from rate_torch.core.projection import Effects, Output, bayesian, least_squares
 from rate_torch.core.search import TermSearch
@@ -29,13 +29,15 @@ class Fit:
     scaling: Scaling
     basis: Basis
     terms: Sequence[Term]
-    output: Output
+    n_rows: int
+    n_draws: int | None
+    spread: float
     effects: Effects
 
     @classmethod
     def of(cls, method: Method, scaling: Scaling, basis: Basis, terms: Sequence[Term], output: Output) -> "Fit":
         project = least_squares if method == "paper" else bayesian
-        return cls(method, scaling, basis, terms, output, project(basis, output))
+        return cls(method, scaling, basis, terms, output.n_rows, output.n_draws, output.spread, project(basis, output))
 
     def kld(self, sets: Sets, nullified: Tensor, *, exact: bool) -> Tensor:
         """Return the divergence of each set of columns of X. Constant and nullified sets get 0."""
@@ -68,7 +70,7 @@ def fit_outputs(moments: Moments, X: Tensor, method: Method, rank: int | None) -
         a, ones = full.coordinates(torch.stack([mean, torch.ones_like(mean)]))
         output = Output(
             mean=a,
-            factor=full.coordinates(factor),
+            covariance=full.covariance(factor),
             ones=ones,
             spread=float((mean - mean.mean()).square().sum()),
             total=float(mean.sum()),
@@ -82,24 +84,18 @@ def fit_outputs(moments: Moments, X: Tensor, method: Method, rank: int | None) -
 
 def factorise(X: Tensor, method: Method, rank: int | None) -> Factorisation:
     require_count("rank", rank)
-    require_finite_rows(X)
-    scaling = Scaling.of(X, standardise=method == "adaptive")
-    require_variation(scaling.varies)
-    return Factorisation(Design(X, scaling), rank)
+    return Factorisation(design_of(X, standardise=method == "adaptive"), rank)
 
 
 def prepare(moments: Moments, c: int, method: Method) -> tuple[Tensor, Tensor, float]:
     """Return output c's mean and factor, centred over the rows for the adaptive method, and its rounding."""
     mean, factor = moments.mean[c], moments.factor[c]
-    centred_mean, centred_factor = mean - mean.mean(), factor - factor.mean(1, keepdim=True)
-    rounding = check_output(
-        (c, len(moments.mean)),
-        squares=(_mean_square(mean), _mean_square(factor)),
-        centred=(_mean_square(centred_mean), _mean_square(centred_factor)),
-        precision=moments.precision,
-        method=method,
-    )
-    return (centred_mean, centred_factor, rounding) if method == "adaptive" else (mean, factor, rounding)
+    squares, centred_mean = (_mean_square(mean), _mean_square(factor)), mean - mean.mean()
+    if method == "adaptive":
+        mean, factor = centred_mean, factor - factor.mean(1, keepdim=True)
+    centred = _mean_square(centred_mean), _mean_square(factor)
+    which, precision = (c, len(moments.mean)), moments.precision
+    return mean, factor, check_output(which, squares=squares, centred=centred, precision=precision, method=method)
 
 
 def _mean_square(values: Tensor) -> float:
@@ -126,7 +122,7 @@ def check_output(
             f"The draws of {name} are identical, or differ only by rounding: this is a point estimate, and RATE "
             "needs a posterior. Use a guide with a variance (not AutoDelta), MCMC samples or an ensemble."
         )
-    if sum(centred) <= rounding or (method == "adaptive" and centred[0] <= rounding / 16):
+    if centred[0] <= rounding / 16:
         raise ValueError(
             f"The posterior mean of {name} is constant over the rows, so no feature matters. "
             "Check that the model was trained and that it uses X."

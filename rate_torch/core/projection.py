@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.basis import Basis, Directions
-from rate_torch.core.linalg import EPS, gram, leading_eigen
+from rate_torch.core.linalg import EPS, leading_eigen
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Output:
 
     Attributes:
         mean: a = Uᵀm, for the posterior mean m. Shape (r,).
-        factor: Shape (K, r), with UᵀΩU = factorᵀ factor.
+        covariance: UᵀΩU, shape (r, r). The projections overwrite it.
         ones: Uᵀ1, shape (r,).
         spread: The sum of squares of m about its average.
         total: The sum of m.
@@ -24,7 +24,7 @@ class Output:
     """
 
     mean: Tensor
-    factor: Tensor
+    covariance: Tensor
     ones: Tensor
     spread: float
     total: float
@@ -77,7 +77,7 @@ def difference(whole: Tensor, part: Tensor) -> Tensor:
 
 def least_squares(basis: Basis, output: Output) -> Effects:
     """Return the posterior of β = X†f (equations S4 and S9 of the supplement)."""
-    covariance = gram(output.factor.T)
+    covariance = output.covariance
     floor = max(4 * output.rounding, 10 * EPS * float(covariance.trace()))
     variance, axes = _principal_axes(covariance, basis.d, floor)
     return _effects(basis, output, output.mean / basis.d, axes, variance, 0.0)
@@ -129,7 +129,7 @@ def bayesian(basis: Basis, output: Output) -> Effects:
     kappa, residual_variance = ridge(d, output.mean, output.spread, output.n_rows)
     gain = d / (d.square() + kappa)
     own = residual_variance / (d.square() + kappa)
-    covariance = _shrunk(gram(output.factor.T), output.n_draws).mul_(gain).mul_(gain[:, None])
+    covariance = _shrunk(output.covariance, output.n_draws).mul_(gain).mul_(gain[:, None])
     covariance.diagonal().add_(own)
     variance, axes = torch.linalg.eigh(covariance)
     return _effects(basis, output, gain * output.mean, axes, variance.clamp(min=own.min()), residual_variance / kappa)
@@ -149,8 +149,6 @@ def _shrunk(covariance: Tensor, n_draws: int | None) -> Tensor:
 
 def _fidelity(output: Output, fitted: Tensor) -> float:
     """Return 1 − var(m − U·fitted) / var(m)."""
-    if output.spread == 0:
-        return 0.0
     fitted_total = float(output.ones @ fitted)
     fitted_spread = float(fitted @ fitted) - fitted_total**2 / output.n_rows
     shared = float(output.mean @ fitted) - fitted_total * output.total / output.n_rows

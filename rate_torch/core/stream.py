@@ -9,7 +9,7 @@ from torch import Tensor
 from rate_torch.core.basis import Basis, bordered, tall_basis
 from rate_torch.core.design import Scaling, require_variation, varying
 from rate_torch.core.inputs import precision, require_finite_rows
-from rate_torch.core.linalg import Gram, block_length
+from rate_torch.core.linalg import Gram, block_length, gram_of
 from rate_torch.core.memory import require_memory
 from rate_torch.core.moments import Moments
 from rate_torch.core.pipeline import Fit, Method, check_output, factorise, fit_outputs, prepare
@@ -166,7 +166,7 @@ class RowSums:
             values = cross @ basis.left
             output = Output(
                 mean=values[0],
-                factor=values[1:],
+                covariance=gram_of(values[1:].T),
                 ones=totals @ basis.left,
                 spread=n * float(centred[0]),
                 total=n * float(averages[0]),

@@ -5,14 +5,39 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rate_torch.models.bnn import BayesianMLP
+    from rate_torch.models.gp import BKRR, GPRegression
+    from rate_torch.models.linear import ElasticNet, Lasso, LeastSquares, LinearMethod
+    from rate_torch.models.scan import Scan
+    from rate_torch.models.spike_slab import SpikeAndSlab
+    from rate_torch.models.variance import VarianceComponents, variance_components
 
-__all__ = ["BayesianMLP"]
+__all__ = [
+    "BKRR",
+    "BayesianMLP",
+    "ElasticNet",
+    "GPRegression",
+    "Lasso",
+    "LeastSquares",
+    "LinearMethod",
+    "Scan",
+    "SpikeAndSlab",
+    "VarianceComponents",
+    "variance_components",
+]
 
-_HOMES = {"BayesianMLP": "bnn"}
+_HOMES = {
+    "bnn": ("BayesianMLP",),
+    "gp": ("BKRR", "GPRegression"),
+    "linear": ("ElasticNet", "Lasso", "LeastSquares", "LinearMethod"),
+    "scan": ("Scan",),
+    "spike_slab": ("SpikeAndSlab",),
+    "variance": ("VarianceComponents", "variance_components"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that only the network loads Lightning."""
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -108,7 +108,9 @@ class BayesianMLP(LightningModule):
             if self.task == "regression":
                 parts.append(_mixture_interval(draws, (self.log_noise.exp() * self.y_sd).item(), level))
             else:
-                parts.append(Prediction(draws.mean(0), *draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, 0)))
+                parts.append(
+                    Prediction(draws.mean(0), *draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, 0))
+                )
         return Prediction(*map(torch.cat, zip(*parts, strict=True)))
 
     def _expectations(self, X: Any, n_draws: int, seed: int) -> Iterator[Tensor]:
@@ -153,7 +155,10 @@ class BayesianMLP(LightningModule):
         self.log("test_loss", self._misfit(batch), sync_dist=True, batch_size=len(batch[1]))
 
     def configure_optimizers(self) -> Any:
-        groups: list[dict[str, Any]] = [{"params": [self.loc]}, {"params": [self.log_scale, self.log_noise], "lr": 3 * self.learning_rate}]
+        groups: list[dict[str, Any]] = [
+            {"params": [self.loc]},
+            {"params": [self.log_scale, self.log_noise], "lr": 3 * self.learning_rate},
+        ]
         optimizer = torch.optim.Adam(groups, self.learning_rate, betas=(0.9, 0.99), fused=True)
         steps = self.trainer.estimated_stepping_batches
         steps = steps if steps > 0 else math.inf

@@ -57,6 +57,9 @@ class Posterior(ABC):
     def require_room(self, n_rows: int, device: torch.device) -> None:  # noqa: B027
         """Raise MemoryError if the model itself cannot be evaluated at this many rows."""
 
+    def require_columns(self, labels: Sequence[str] | None) -> None:  # noqa: B027
+        """Raise if a DataFrame's column labels are not those that the model was fitted to."""
+
     def require_fitted_to(self, n_rows: int) -> None:  # noqa: B027
         """Raise if the model is known to hold only a part of its ``n_rows`` training rows."""
 

@@ -1,0 +1,87 @@
+"""Timing, memory, training and data for the benchmarks."""
+
+import ctypes
+import gc
+import logging
+import os
+import platform
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import psutil
+import torch
+from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader, TensorDataset
+
+logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", module="lightning")
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def race(repeats=3, **functions):
+    """Run the functions in turn, several times, and return each one's best time."""
+    rounds = [[seconds(function) for function in functions.values()] for _ in range(repeats)]
+    return dict(zip(functions, map(min, zip(*rounds, strict=True)), strict=True))
+
+
+def extra_memory(function):
+    """Return the peak resident memory during the call, less that before it, in GB. It is sampled every 2 ms."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # or memory that earlier work freed would be reused unseen
+        ctypes.CDLL(None).malloc_trim(0)
+    process, done = psutil.Process(), threading.Event()
+    before = peak = process.memory_info().rss
+
+    def watch():
+        nonlocal peak
+        while not done.wait(0.002):
+            peak = max(peak, process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        function()
+    finally:
+        done.set()
+        watcher.join()
+    return (peak - before) / 1e9
+
+
+def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):
+    quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = Trainer(max_epochs=epochs, callbacks=list(callbacks), accelerator="cpu", logger=logger, **quiet)
+    trainer.fit(module, DataLoader(TensorDataset(X, y), batch_size=batch_size, shuffle=True))
+    return module
+
+
+def data_folder(name):
+    if "RATE_TORCH_DATA" not in os.environ:
+        sys.exit("Set RATE_TORCH_DATA to the folder of real data. docs/data.md says where that is published.")
+    return Path(os.environ["RATE_TORCH_DATA"]) / name
+
+
+def mouse_genotypes():
+    from bed_reader import open_bed
+
+    with open_bed(data_folder("mice_hs") / "mice.bed") as bed:
+        return torch.tensor(bed.read(dtype="float64", order="C"))
+
+
+def main(*studies):
+    """Run the studies that the command line names, or all of them."""
+    by_name = {study.__name__: study for study in studies}
+    for name in sys.argv[1:] or by_name:
+        if name not in by_name:
+            sys.exit(f"Choose from: {', '.join(by_name)}")
+        print(f"\n## {name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()

@@ -1,0 +1,155 @@
+"""Quality control of genotypes, as in section 1.4 of the supplement. A missing call is NaN."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.basis import Factorisation
+from rate_torch.core.design import design_of
+from rate_torch.core.inputs import as_rows, require_count
+from rate_torch.core.linalg import block_length
+from rate_torch.features import column_names
+from rate_torch.labels import group_codes
+
+_PRUNE_BLOCK = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaned:
+    """Genotypes after some steps of quality control. Pass it to the next step in place of X.
+
+    Attributes:
+        X: The remaining markers.
+        names: Their names.
+        kept: Their columns in the original matrix.
+        dropped: The name of each dropped marker, with the reason.
+        report: One sentence for each step.
+    """
+
+    X: Tensor
+    names: tuple[str, ...]
+    kept: Tensor
+    dropped: dict[str, str]
+    report: tuple[str, ...]
+
+    @classmethod
+    def of(cls, X: Any) -> "Cleaned":
+        if isinstance(X, Cleaned):
+            return X
+        rows = as_rows(X).flatten(1)
+        names = column_names(X) or [f"x{j}" for j in range(rows.shape[1])]
+        return cls(rows if rows.is_floating_point() else rows.float(), tuple(names), torch.arange(len(names)), {}, ())
+
+    def without(self, reasons: dict[int, str], sentence: str) -> "Cleaned":
+        if len(reasons) == len(self.names):
+            raise ValueError(f"{sentence} None is left. Check the coding of the genotypes, and the threshold.")
+        kept = [j for j in range(len(self.names)) if j not in reasons]
+        return Cleaned(
+            self.X[:, kept] if reasons else self.X,
+            tuple(self.names[j] for j in kept),
+            self.kept[kept],
+            self.dropped | {self.names[j]: reason for j, reason in reasons.items()},
+            (*self.report, sentence),
+        )
+
+
+def filter_maf(X: Any, minimum: float = 0.05, *, ploidy: int | None = None) -> Cleaned:
+    """Keep the markers whose minor allele frequency, among the rows with a call, is above ``minimum``.
+
+    Genotypes count an allele, from 0 to ``ploidy``, which is 2 by default. For inbred lines coded 0 to 1 it is 1.
+    """
+    data = Cleaned.of(X)
+    require_count("ploidy", ploidy)
+    if not 0 <= minimum < 0.5:
+        raise ValueError(f"minimum is a minor allele frequency, from 0 up to 0.5, but is {minimum}.")
+    low, high = (float(value) for value in data.X.nan_to_num(0).aminmax())
+    if ploidy is None and low >= 0 and high <= 1:
+        raise ValueError(
+            "No genotype exceeds 1, so the coding is unclear. Pass ploidy=1 for inbred lines, or ploidy=2."
+        )
+    ploidy = ploidy or 2
+    if low < 0 or high > ploidy:
+        raise ValueError(
+            f"Genotypes must count an allele from 0 to {ploidy}, with NaN for a missing call, but run from {low:g} "
+            f"to {high:g}. Filter before standardising, and replace codes such as -9 by NaN."
+        )
+    calls = ploidy * (~data.X.isnan()).sum(0)
+    count = data.X.nansum(0, dtype=torch.float64)
+    maf = torch.minimum(count, calls - count) / calls.clamp(min=1)
+    rare = (maf <= minimum).nonzero()[:, 0]
+    reasons = {j: f"minor allele frequency {m:.4f}" for j, m in zip(rare.tolist(), maf[rare].tolist(), strict=True)}
+    return data.without(
+        reasons, f"Dropped {len(rare):,} of {len(maf):,} markers with a minor allele frequency ≤ {minimum}."
+    )
+
+
+def impute(X: Any, families: Any = None) -> Cleaned:
+    """Replace each missing call by the marker's mean in the row's family, or failing that in all rows.
+
+    ``families`` holds a label for each row. Markers with no call at all are dropped.
+    """
+    data = Cleaned.of(X)
+    n, empty = len(data.X), data.X.isnan().all(0)
+    codes = torch.full((n,), -1) if families is None else group_codes(families, n, "families")
+    slots = (codes + 1).to(data.X.device)  # slot 0 gathers the rows without a family, and is never used
+    parts, n_missing, n_by_family = [], 0, 0
+    for block in data.X.split(block_length(n), 1):
+        missing = block.isnan()
+        sums, counts = (
+            block.new_zeros(int(slots.max()) + 1, block.shape[1]).index_add_(0, slots, values)
+            for values in (block.nan_to_num(0), (~missing).to(block.dtype))
+        )
+        overall = sums.sum(0) / counts.sum(0)
+        counts[0] = 0
+        parts.append(torch.where(missing, torch.where(counts > 0, sums / counts, overall)[slots], block))
+        n_missing += int(missing.sum())
+        n_by_family += int((missing & (counts > 0)[slots]).sum())
+    sentence = (
+        f"Imputed {n_missing - n * int(empty.sum()):,} missing calls, {n_by_family:,} of them by a family's mean. "
+        f"Dropped {int(empty.sum()):,} markers with no call."
+    )
+    return replace(data, X=torch.cat(parts, 1)).without(
+        dict.fromkeys(empty.nonzero()[:, 0].tolist(), "no call"), sentence
+    )
+
+
+def prune(X: Any, max_r2: float = 0.99, *, window: int | None = None) -> Cleaned:
+    """Go through the markers in order, and drop each whose r² with a kept one is at least ``max_r2``.
+
+    It costs O(n·p²). ``window`` compares only markers at most that many columns apart, which costs O(n·p·window).
+    """
+    data = Cleaned.of(X)
+    require_count("window", window)
+    if not 0 < max_r2 <= 1:
+        raise ValueError(f"max_r2 is a squared correlation, above 0 and at most 1, but is {max_r2}.")
+    design, p = design_of(data.X), len(data.names)
+    reach, limit = window or p, design.n_rows * (max_r2 - 1e-12) ** 0.5
+    alive, reasons = torch.ones(p, dtype=torch.bool, device=data.X.device), {}
+    for index in torch.arange(p, device=alive.device).split(_PRUNE_BLOCK):
+        start, block = int(index[0]), design.columns(index)
+        earlier = alive[max(start - reach, 0) : start].nonzero()[:, 0] + max(start - reach, 0)
+        links: list[tuple[int, int]] = []
+        for others in (*earlier.split(_PRUNE_BLOCK), index):
+            apart = index[:, None] - others
+            own, other = (
+                (((block.T @ design.columns(others)).abs() >= limit) & (apart > 0) & (apart <= reach)).nonzero().T
+            )
+            links += zip(index[own].tolist(), others[other].tolist(), strict=True)
+        for j, partner in sorted(links):
+            if j not in reasons and partner not in reasons:
+                reasons[j] = f"r² ≥ {max_r2} with {data.names[partner]}"
+        alive[index] = alive.new_tensor([j not in reasons for j in index.tolist()])
+    return data.without(reasons, f"Dropped {len(reasons):,} of {p:,} markers with r² ≥ {max_r2} to an earlier one.")
+
+
+def principal_components(X: Any, k: int = 10) -> Tensor:
+    """Return the first k principal components of the standardised markers, shape (n, k), each with variance 1."""
+    require_count("k", k)
+    design = design_of(X.X if isinstance(X, Cleaned) else X)
+    factorisation = Factorisation(design, k)
+    if len(factorisation.basis.d) < k:
+        raise ValueError(f"X has rank {len(factorisation.basis.d)}, so it has no {k} principal components.")
+    U = factorisation.values(torch.eye(k, dtype=torch.float64, device=design.X.device)).T
+    return U * U.gather(0, U.abs().argmax(0, keepdim=True)).sign() * design.n_rows**0.5
