@@ -46,12 +46,13 @@ class Network:
                 return outputs
             return outputs + _affine(inputs.square(), spreads[i], self.fan_out[i]).sqrt() * torch.randn_like(outputs)
 
+        x = x.T  # with the rows last, one matrix product serves all the draws that vmap passes
         units = layer(x, 1)
         for i in range(2, len(layers)):
             units = layer(nn.functional.silu(units), i)
-        distances = x[:, :, None] - torch.linspace(-2, 2, _BUMPS, dtype=x.dtype, device=x.device)
+        distances = x[:, None] - torch.linspace(-2, 2, _BUMPS, dtype=x.dtype, device=x.device)[:, None]
         # The clamp keeps denormal numbers, which are slow, out of the products.
-        return units + layer((-3 * distances.square()).clamp(min=-15).exp().flatten(1), 0)
+        return (units + layer((-3 * distances.square()).clamp(min=-15).exp().flatten(0, 1), 0)).T
 
     def _layers(self, weights: Tensor) -> list[Tensor]:
         parts = weights.split([rows * columns for rows, columns in self.shapes])
@@ -59,4 +60,4 @@ class Network:
 
 
 def _affine(inputs: Tensor, layer: Tensor, fan_out: int) -> Tensor:
-    return nn.functional.linear(inputs, layer[:-1].reshape(-1, fan_out).T, layer[-1, :fan_out])
+    return (layer[:-1].reshape(-1, fan_out).T.contiguous() @ inputs).add_(layer[-1, :fan_out, None])

@@ -11,8 +11,7 @@ from rate_torch.posteriors.base import Sampler
 from rate_torch.rows import Selector, select
 
 #: Activations to aim for in one call, which keeps them in the CPU's cache. A GPU gets 64 times as many.
-_TILE = 2**20
-_MIN_ROWS = 256
+_TILE = 2**21
 
 
 def output_rows(output: Any, selector: Selector | None, n_rows: int) -> Tensor:
@@ -57,8 +56,9 @@ def over_draws(
 
     def sampler(X: Tensor) -> Tensor:
         cells = max(_TILE * (1 if X.device.type == "cpu" else 64) // width, 1)
-        parts = []
-        for x in X.split(rows or (max(cells // n_draws, _MIN_ROWS) if vectorise else len(X))):
+        # Products are quickest on many rows, but for large rows it pays more to share the first layers.
+        fewest, parts = min(max(2**17 // X[0].numel(), 16), 1024), []
+        for x in X.split(rows or (max(cells // n_draws, fewest) if vectorise else len(X))):
             step = max(cells // len(x), 1)
             parts.append(torch.cat([chunk(t, min(t + step, n_draws), x) for t in range(0, n_draws, step)]))
         return torch.cat(parts, 1)
