@@ -76,8 +76,8 @@ class RATECallback(Callback):
         self._request = Request(data, inputs, posterior, site, Sampling(n_draws, seed, batch_size, outputs), options)
         self._held, self._mailbox = Record(), Mailbox()
         self._evaluator: Evaluator | None = None
-        self._number = 0  # among the trainer's RATECallbacks
-        self._fitting = self._rehearsed = self._stale = False
+        self._suffix = ""  # tells apart the metrics and files of a trainer's later RATECallbacks
+        self._fitting = self._trained = self._stale = False
 
     @property
     def result(self) -> RateResult | None:
@@ -115,25 +115,26 @@ class RATECallback(Callback):
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._fitting = stage == "fit"
-        self._number = [c for c in trainer.callbacks if isinstance(c, RATECallback)].index(self)
+        number = [c for c in trainer.callbacks if isinstance(c, RATECallback)].index(self)
+        self._suffix = f"_{number + 1}" if number else ""
         if self._fitting and trainer.current_epoch == 0:
             self._mailbox.receive()
             self._held = Record()
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._evaluator, self._rehearsed = None, False
+        self._evaluator, self._trained = None, False
         if self._request.posterior is None:
             self._request.posterior_of(pl_module)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         if self._evaluator is None:  # not in on_train_start, which comes before the module's own
             self._evaluator = Evaluator(self._request, trainer)
-            self._rehearsed = self._evaluator.rehearse()
+            self._evaluator.rehearse()
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         self._stale = True
-        if not self._rehearsed and self._evaluator is not None:  # a lazy guide has its parameters by now
-            self._rehearsed = True
+        if not self._trained and self._evaluator is not None:
+            self._trained = True
             self._evaluator.rehearse()
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
@@ -198,22 +199,20 @@ class RATECallback(Callback):
         except Exception as error:
             record.failure = f"RATECallback could not evaluate after epoch {epoch}. {type(error).__name__}: {error}"
             _report(record.failure)
-            if _is_monitored(trainer):  # a monitor raises if its metric is missing
-                log(record.metrics(), logger=False, sync_dist=True)
+            if _is_monitored(trainer):  # a monitor raises if its metric is missing, so repeat the last
+                log(record.metrics(self._suffix), sync_dist=True)
             return
         record.history.append(result)
         record.epochs.append(epoch)
         record.failure = None
-        log(record.metrics(), sync_dist=True)
+        log(record.metrics(self._suffix), sync_dist=True)
         if trainer.is_global_zero:
             self._publish(trainer, result, epoch)
 
     def _publish(self, trainer: Any, result: RateResult, epoch: int) -> None:
         try:
             folder = Path(self.dirpath) if self.dirpath else log_folder(trainer.loggers, trainer.default_root_dir)
-            publish(
-                result, epoch, f"importance_{self._number}" if self._number else "importance", folder, trainer.loggers
-            )
+            publish(result, epoch, f"importance{self._suffix}", folder, trainer.loggers)
         except Exception as error:
             _report(f"RATECallback has its result, but could not write the table and figure: {error!r}")
 
@@ -233,9 +232,9 @@ def _is_monitored(trainer: Any) -> bool:
 def _direct_log(trainer: Any) -> Callable[..., None]:
     """Return a stand-in for ``log_dict`` for the hooks in which Lightning forbids it."""
 
-    def log(metrics: dict[str, float], logger: bool = True, **_: Any) -> None:
+    def log(metrics: dict[str, float], **_: Any) -> None:
         trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
-        for each in trainer.loggers if logger else ():
+        for each in trainer.loggers:
             each.log_metrics(metrics, step=trainer.global_step)
 
     return log

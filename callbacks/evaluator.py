@@ -1,11 +1,13 @@
 """Explaining the module that a trainer is fitting."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from rate_torch.core.centrality import require_full_rank
 from rate_torch.explaining import Evaluation, Sampling, draw_rows, fit_posterior, shared_example
 from rate_torch.posteriors import Posterior, UntrainedError, as_posterior
 from rate_torch.posteriors.isolation import seeded
@@ -44,16 +46,25 @@ class Evaluator:
             self.rows = training_rows(trainer, request.data, request.inputs)
         self.example = shared_example(self.rows, self.processes)
         self.scorer = Scorer(request.options, self.example.shape[1:], self.rows.labels)
+        self._rehearsed: Posterior | None = None
 
-    def rehearse(self) -> bool:
-        """Raise any error that the model or its size will cause later. Return False if it has no posterior yet."""
-        posterior, sampling = self._posterior(), self.request.sampling
-        try:
-            with sampling.using(posterior):
-                Evaluation(posterior, self.example, self.rows.count, sampling)
-        except UntrainedError:
-            return False
-        return True
+    def rehearse(self) -> None:
+        """Raise now any error that the model or its size would cause later.
+
+        Call it before and after the first batch: a lazy guide has no parameters before, and only afterwards does
+        it show that a GP is given one batch at a time.
+        """
+        sampling = self.request.sampling
+        if self._rehearsed is not None:
+            self._require_whole_data(self._rehearsed)
+            return
+        posterior = self._posterior()
+        with suppress(UntrainedError), sampling.using(posterior):
+            evaluation = Evaluation(posterior, self.example, self.rows.count, sampling)
+            if self.request.options.exact:
+                n_columns = self.example[0].numel()
+                require_full_rank(min(self.rows.count or n_columns, evaluation.max_rank or n_columns), n_columns)
+            self._rehearsed = posterior
 
     def evaluate(self) -> RateResult:
         request = self.request
@@ -69,6 +80,9 @@ class Evaluator:
     def _posterior(self) -> Posterior:
         with seeded(self.request.sampling.seed):
             posterior = self.request.posterior_of(self.trainer.lightning_module)
+        self._require_whole_data(posterior)
+        return posterior
+
+    def _require_whole_data(self, posterior: Posterior) -> None:
         if self.request.data is None:
             posterior.require_fitted_to(self.rows.count or 0)
-        return posterior

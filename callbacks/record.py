@@ -32,14 +32,15 @@ class Record:
         history = [RateResult.from_state_dict(result) for result in state["history"]]
         return cls(history, list(state["epochs"]), state.get("draws"), state.get("failure"))
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self, suffix: str) -> dict[str, float]:
         """Return the figures to log. Stability is the share of RATE that stayed on the same features."""
-        if not self.history:  # what a model that has learned nothing would score
-            return {"rate/ess": 100.0, "rate/fidelity": 0.0, "rate/stability": 0.0}
-        *earlier, result = self.history[-2:]
-        comparable = earlier and earlier[0].names == result.names
-        stability = float(torch.minimum(earlier[0].rate, result.rate).sum()) if comparable else 0.0
-        return {"rate/ess": result.ess, "rate/fidelity": result.fidelity, "rate/stability": stability}
+        figures = {"ess": 100.0, "fidelity": 0.0, "stability": 0.0}  # those of a model that has learned nothing
+        if self.history:
+            *earlier, result = self.history[-2:]
+            figures |= {"ess": result.ess, "fidelity": result.fidelity}
+            if earlier and earlier[0].names == result.names:
+                figures["stability"] = float(torch.minimum(earlier[0].rate, result.rate).sum())
+        return {f"rate/{name}{suffix}": value for name, value in figures.items()}
 
 
 class Mailbox:

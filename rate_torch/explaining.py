@@ -90,8 +90,11 @@ class Evaluation:
         posterior.require_room(n_rows or 0, cast.device)
         with seeded(sampling.seed):  # the same draws on every process, whatever it has read
             self._moments: Callable[[Tensor], Moments] = posterior.moments(sampling.n_draws, cast)
+        self.max_rank: int | None = None
         if not self.joint:
-            n_outputs, n_factors, _ = self._moments(cast[:2]).factor.shape
+            trial = self._moments(cast[:2])
+            n_outputs, n_factors, _ = trial.factor.shape
+            self.max_rank = n_factors - (trial.n_draws is not None)
             kept = len(sampling.chosen(n_outputs))
             self.batch_size = sampling.rows_per_batch(example, n_outputs * n_factors)
             self.sample_size = sample_size(example[0].numel(), kept * n_factors)

@@ -8,21 +8,24 @@ from torch import Tensor, nn
 
 _BUMPS = 9
 
+#: Lets a straight line cost less under the prior than bumps that imitate one.
+_LINE_GAIN = 3.0
+
 
 class Network:
     """A perceptron with SiLU units, plus a smooth curve of each input added straight to the outputs.
 
-    A perceptron alone is slow to learn a wavy effect of one input. The curves are sums of Gaussian bumps
+    A perceptron alone is slow to learn a wavy effect of one input. A curve is a straight line plus Gaussian bumps
     between −2 and 2 standard deviations.
 
     Each layer is a matrix with one row for each of its inputs and a last one for its bias. The curves come
-    first, and there an input's row holds the weights of all its bumps.
+    first, and there an input's row holds the weights of its line and of all its bumps.
     """
 
     def __init__(self, widths: Sequence[int]) -> None:
         self.fan_out = [widths[-1], *widths[1:]]
         dense = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(widths)]
-        self.shapes = [(widths[0] + 1, _BUMPS * widths[-1]), *dense]
+        self.shapes = [(widths[0] + 1, (_BUMPS + 1) * widths[-1]), *dense]
 
     def initial_weights(self) -> Tensor:
         dense = (0.7 * torch.randn(rows * columns) / rows**0.5 for rows, columns in self.shapes[1:])
@@ -52,7 +55,8 @@ class Network:
             units = layer(nn.functional.silu(units), i)
         distances = x[:, None] - torch.linspace(-2, 2, _BUMPS, dtype=x.dtype, device=x.device)[:, None]
         # The clamp keeps denormal numbers, which are slow, out of the products.
-        return (units + layer((-3 * distances.square()).clamp(min=-15).exp().flatten(0, 1), 0)).T
+        curves = torch.cat([_LINE_GAIN * x[:, None], (-3 * distances.square()).clamp(min=-15).exp()], 1)
+        return (units + layer(curves.flatten(0, 1), 0)).T
 
     def _layers(self, weights: Tensor) -> list[Tensor]:
         parts = weights.split([rows * columns for rows, columns in self.shapes])

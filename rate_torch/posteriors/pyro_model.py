@@ -70,10 +70,13 @@ class PyroModel(Posterior):
         stored = None if self.samples is None else stored_draws(self.samples, n_draws)
         plates, errors = PlateSizes(), []
 
+        # Samples of a per-row latent fit only their own number of rows. Running there gives the right error.
+        lengths = {values.shape[1] for values in (stored or {}).values() if values.ndim > 1 and values.shape[1] > 1}
+
         def attempts() -> Iterator[tuple[int, bool]]:
             for with_y in (False, True):
                 yield 0, with_y
-                for n_rows in sorted({batch or size for size, batch in plates.sizes}, reverse=True):
+                for n_rows in sorted({batch or size for size, batch in plates.sizes} | lengths, reverse=True):
                     yield n_rows, with_y
 
         for fixed_rows, with_y in attempts():

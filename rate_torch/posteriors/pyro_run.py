@@ -31,6 +31,7 @@ class Run:
         self.modules = modules_of(model, guide)
         self.call_model, self.call_guide = caller(model), caller(model if guide is None else guide)
         self.max_rows = 0
+        self.row_axis: int | None = None
 
     def probe(self, example: Tensor, stored: Latents | None, wanted: str | None) -> None:
         """Run the model under one draw, find f, and check that it is a function of the row and the draw."""
@@ -70,14 +71,9 @@ class Run:
 
     def _require_all_latents(self, replay: Replay, f: Tensor) -> None:
         x, site = self.x, replay.sites.get(self.site)
-        row_plates = (
-            {name for name, dim in site.plates.items() if site.distribution.batch_shape[dim] == len(x)}
-            if site
-            else set()
-        )
-        per_row = [
-            name for name, msg in replay.used.items() if any(p.name in row_plates for p in msg["cond_indep_stack"])
-        ]
+        plates = site.plates.items() if site else ()
+        of_rows = {name for name, size in plates if size == len(x)}
+        per_row = [name for name, frames in replay.used.items() if of_rows & frames.keys()]
         if per_row:
             raise ValueError(
                 f"The latent sites {per_row} have a value for each row, so a draw is not a function of x. "
@@ -135,10 +131,11 @@ class Run:
                 raise CallError from ValueError(f"it returns shape {tuple(value.shape)}, not a value for each row")
             return output_rows(value, self.output, n_rows)
         site = replay.sites[self.site]
-        value = (
-            site.value if site.deterministic else site.distribution.sample() if noise else noise_free(site.distribution)
-        )
-        if not hasattr(self, "row_axis"):
+        if site.deterministic:
+            value = site.value
+        else:
+            value = site.distribution.sample() if noise else noise_free(site.distribution)
+        if self.row_axis is None:
             self.row_axis = self._row_axis(value, site.distribution, n_rows)
         return output_rows(value.movedim(self.row_axis, 0), None, n_rows)
 

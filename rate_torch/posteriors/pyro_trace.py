@@ -71,7 +71,7 @@ class Replay(Messenger):
     def __init__(self, latents: Latents, until: str | None = None) -> None:
         self.latents, self.until = latents, until
         self.sites: dict[str, Site] = {}
-        self.used: dict[str, Any] = {}
+        self.used: dict[str, dict[str, int]] = {}  # each latent's plates, with their sizes
 
     def run(self, model: Callable[[], Any]) -> Any:
         try:
@@ -85,14 +85,14 @@ class Replay(Messenger):
         if site_is_subsample(msg) or (msg["is_observed"] and site_is_factor(msg)):
             return
         deterministic = bool(msg["infer"].get("_deterministic"))
+        plates = {frame.name: frame.size for frame in msg["cond_indep_stack"] if frame.vectorized}
         if name in self.latents and not msg["is_observed"]:
             value, shape = self.latents[name], distribution.shape()
             msg["value"] = value.reshape(shape) if value.numel() == shape.numel() else value
-            self.used[name] = msg
+            self.used[name] = plates
             return
         if msg["value"] is None and name != self.until:
             msg["value"] = distribution.sample() if self.until is None else _zeros(distribution)
-        plates = {frame.name: frame.dim for frame in msg["cond_indep_stack"] if frame.vectorized}
         self.sites[name] = Site(distribution, msg["value"], deterministic, msg["is_observed"], plates)
         if name == self.until:
             raise _Reached

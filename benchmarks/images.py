@@ -1,0 +1,85 @@
+"""Which pixels matter? Run as ``python -m benchmarks.images``."""
+
+import pandas as pd
+import torch
+from captum.attr import IntegratedGradients
+from torch import nn
+
+import rate_torch as rt
+from benchmarks.common import data_folder, main, seconds
+from rate_torch.posteriors import LastLayerLaplace, MCDropout
+
+NETWORKS = {
+    "CNN": lambda: nn.Sequential(
+        *(nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(256, 32), nn.ReLU(), nn.Dropout(0.25), nn.Linear(32, 2)),
+    ),
+    "MLP": lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, 2)),
+}
+
+
+def digits(first, second):
+    """Return 700 training and 300 held-out images of two digits, with their labels."""
+    table = torch.tensor(pd.read_csv(data_folder("mnist_5k") / "mnist_5k.csv.gz", header=None).to_numpy())
+    table = table[(table[:, -1] == first) | (table[:, -1] == second)]
+    table = table[torch.randperm(len(table))]
+    X, y = table[:, :-1].reshape(-1, 1, 28, 28) / 255, (table[:, -1] == second).long()
+    return X[:700], y[:700], X[700:], y[700:]
+
+
+def trained(network, X, y):
+    optimizer = torch.optim.Adam(network.parameters(), 2e-3)
+    for _ in range(15):
+        for batch in torch.randperm(len(X)).split(50):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(network(X[batch]), y[batch]).backward()
+            optimizer.step()
+    return network.eval()
+
+
+def shuffled_accuracy(network, X, y, scores):
+    """Return the accuracy when each of the top 100 pixels is shuffled among the images, over 10 shuffles."""
+    top, flat = scores.flatten().topk(100).indices, X.flatten(1).repeat(10, 1, 1)
+    flat[:, :, top] = flat[:, :, top].gather(1, torch.rand(10, len(X), 100).argsort(1))
+    with torch.no_grad():
+        return (network(flat.reshape(-1, 1, 28, 28)).argmax(1) == y.repeat(10)).float().mean().item()
+
+
+def scorers(network, X):
+    gradients = IntegratedGradients(lambda x: network(x).diff(dim=1)[:, 0])
+
+    def integrated(baseline):
+        return gradients.attribute(X, baseline, internal_batch_size=len(X)).abs().mean(0)
+
+    def laplace(**options):
+        return rt.explain(LastLayerLaplace(network, X, None, "classification"), X, **options).rate
+
+    return {
+        "RATE, Laplace": laplace,
+        "RATE, dropout": lambda: rt.explain(MCDropout(network, logits=True), X).rate,
+        "paper's RATE, Laplace": lambda: laplace(method="paper"),
+        "IG from black": lambda: integrated(0),
+        "IG from the mean image": lambda: integrated(X.mean(0, keepdim=True)),
+        "random": lambda: torch.rand(784),
+    }
+
+
+def mnist():
+    """held-out accuracy after shuffling each method's top 100 pixels (lower is better), 5 seeds"""
+    rows = []
+    for pair in ((3, 8), (4, 9)):
+        for kind, make in NETWORKS.items():
+            for seed in range(5):
+                torch.manual_seed(seed)
+                X, y, *held_out = digits(*pair)
+                network = trained(make(), X, y)
+                for name, score in scorers(network, X).items():
+                    scores = []
+                    time = seconds(lambda score=score, scores=scores: scores.append(score()))
+                    rows.append((f"{pair} {kind}", name, shuffled_accuracy(network, *held_out, scores[0]), time))
+    table = pd.DataFrame(rows, columns=["case", "method", "accuracy", "seconds"])
+    print(table.pivot_table(["accuracy", "seconds"], "method", "case", sort=False).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main(mnist)

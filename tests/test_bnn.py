@@ -1,0 +1,97 @@
+"""BayesianMLP."""
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from sklearn.datasets import load_wine
+from torch.testing import assert_close
+
+import rate_torch as rt
+from rate_torch.callbacks import RATECallback
+from rate_torch.models import BayesianMLP
+from rate_torch.posteriors import UntrainedError
+from tests.problems import normal
+from tests.pyro_models import X, Y
+from tests.training import fit, loader, trainer
+
+
+def test_the_main_job_on_unscaled_data():
+    z = normal(1500, 8)
+    f = z[:, 0] + z[:, 1] ** 2 + z[:, 2] * z[:, 3]
+    x, y = z * torch.logspace(-3, 4, 8) + 100, 5000 + 300 * (f + 0.5 * normal(1500, seed=1))
+    x[:, 7] = 0.1
+    callback = RATECallback()
+    model = fit(BayesianMLP(8), callback, data=loader(x[:1000], y[:1000], batch_size=64), epochs=50)
+    result = callback.result
+    assert set(result.top(4)) == {"x0", "x1", "x2", "x3"}
+    assert ("x1" in result.nonlinear, result.interactions, result.rate[7]) == (True, (("x2", "x3"),), 0)
+    mean, lower, upper = model.predict_interval(x[1000:], level=0.9)
+    assert ((mean - 5000) / 300 - f[1000:]).square().mean() < 0.03 * f.var()
+    assert 0.88 < ((lower < y[1000:]) & (y[1000:] < upper)).float().mean() < 0.985  # mean-field ones run wide
+    assert_close(model.predict(x[1000:]), mean)
+    assert not pyro.get_param_store().keys()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_it_classifies_real_data(n_classes):
+    x, y = map(torch.tensor, load_wine(return_X_y=True))
+    y, callback = y.clamp(max=n_classes - 1), RATECallback()
+    model = BayesianMLP(13, "classification", n_classes=n_classes)
+    fit(model, callback, data=loader(x[::2], y[::2], batch_size=32), epochs=50)
+    chances, lower, upper = model.predict_interval(x[1::2])
+    assert ((chances.round() if n_classes == 2 else chances.argmax(1)) == y[1::2]).float().mean() > 0.93
+    assert ((lower >= 0) & (lower <= upper) & (upper <= 1)).all()
+    assert len(callback.result.per_output) == (1 if n_classes == 2 else 3)
+
+
+def test_its_loss_is_pyros_elbo():
+    model = fit(BayesianMLP(4, hidden=[8]), epochs=10)
+    with torch.no_grad():
+        misfit = torch.stack([model._misfit((X, Y)) for _ in range(200)]).mean() * len(X)
+        ours = misfit + torch.distributions.kl_divergence(model._posterior(), model._prior())
+        pyros = pyro.infer.TraceMeanField_ELBO(num_particles=400).loss(model.model, model.guide, X, Y)
+    assert ours.item() == pytest.approx(pyros, abs=1.0)
+
+
+def test_the_interval_holds_the_quantiles_of_the_predictive_draws():
+    model = fit(BayesianMLP(4), epochs=10)
+    draws = rt.draw(model, X[:5], n_draws=100, noise=True).numpy()
+    many = rt.draw(model, X[:5], n_draws=100) + (model.log_noise.exp() * model.y_sd).item() * torch.randn(2000, 100, 5)
+    interval = model.predict_interval(X[:5], level=0.8, n_draws=100)
+    assert_close(torch.stack(interval[1:]), many.flatten(0, 1).quantile(torch.tensor([0.1, 0.9]), 0), atol=0.02, rtol=0)
+    assert 0.7 < np.mean((interval.lower.numpy() < draws) & (draws < interval.upper.numpy())) < 0.9
+
+
+def test_a_checkpoint_restores_it_whole(tmp_path):
+    model, run = BayesianMLP(np.int64(4), hidden=(np.int64(8),)), trainer()
+    run.fit(model, loader(), loader(shuffle=False))
+    run.save_checkpoint(tmp_path / "model.ckpt")
+    restored = BayesianMLP.load_from_checkpoint(tmp_path / "model.ckpt", weights_only=True)
+    assert restored.predict(X).equal(model.predict(X))
+    assert_close(run.predict(restored, loader(shuffle=False, batch_size=80))[0].mean, model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "y", "cause"),
+    [
+        (BayesianMLP(5), X, Y, "takes 5 features"),
+        (BayesianMLP(4), X, Y.log(), "y must be finite"),
+        (BayesianMLP(4), X.log(), Y, "X must be finite"),
+        (BayesianMLP(4), X, 0 * Y + 0.1, "constant"),
+        (BayesianMLP(4, "classification"), X, torch.arange(80) % 3, "from 0 to 1, but has 2.*n_classes="),
+        (BayesianMLP(4, "classification"), X, Y.sign(), "but has -1"),
+    ],
+)
+def test_bad_training_data_names_its_cause(model, x, y, cause):
+    with pytest.raises(ValueError, match=cause):
+        fit(model, data=loader(x, y))
+
+
+def test_misuse_names_its_cause():
+    with pytest.raises(UntrainedError, match="untrained"):
+        rt.explain(BayesianMLP(4), X)
+    with pytest.raises(ValueError, match="'regression' or 'classification'"):
+        BayesianMLP(4, "counts")
+    with pytest.raises(ValueError, match="has 4 features"):
+        fit(BayesianMLP(4), epochs=1).predict(X[:, :3])
