@@ -5,7 +5,6 @@ The studies ``scan`` and ``variance`` need the programs plink1.9 and gemma, whic
 
 import functools
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -104,7 +103,9 @@ def mice():
 
 
 def run(*command, folder):
-    subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL, stderr=sys.stderr)
+    subprocess.run(
+        list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def scan():

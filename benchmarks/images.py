@@ -37,10 +37,11 @@ def trained(network, X, y):
     return network.eval()
 
 
-def shuffled_accuracy(network, X, y, scores):
-    """Return the accuracy when each of the top 100 pixels is shuffled among the images, over 10 shuffles."""
+def shuffled_accuracy(network, X, y, scores, *, together):
+    """Return the accuracy over 10 shuffles of the top 100 pixels among the images: as one block, or each alone."""
     top, flat = scores.flatten().topk(100).indices, X.flatten(1).repeat(10, 1, 1)
-    flat[:, :, top] = flat[:, :, top].gather(1, torch.rand(10, len(X), 100).argsort(1))
+    donors = torch.rand(10, len(X), 1 if together else 100).argsort(1).expand(-1, -1, 100)
+    flat[:, :, top] = flat[:, :, top].gather(1, donors)
     with torch.no_grad():
         return (network(flat.reshape(-1, 1, 28, 28)).argmax(1) == y.repeat(10)).float().mean().item()
 
@@ -76,9 +77,11 @@ def mnist():
                 for name, score in scorers(network, X).items():
                     scores = []
                     time = seconds(lambda score=score, scores=scores: scores.append(score()))
-                    rows.append((f"{pair} {kind}", name, shuffled_accuracy(network, *held_out, scores[0]), time))
-    table = pd.DataFrame(rows, columns=["case", "method", "accuracy", "seconds"])
-    print(table.pivot_table(["accuracy", "seconds"], "method", "case", sort=False).round(3).to_string())
+                    left = [shuffled_accuracy(network, *held_out, scores[0], together=t) for t in (True, False)]
+                    rows.append((f"{pair} {kind}", name, *left, time))
+    table = pd.DataFrame(rows, columns=["case", "method", "shuffled as a block", "shuffled one by one", "seconds"])
+    for column in table.columns[2:]:
+        print(f"\n{column}\n{table.pivot_table(column, 'method', 'case', sort=False).round(3).to_string()}")
 
 
 if __name__ == "__main__":

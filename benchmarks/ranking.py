@@ -29,12 +29,16 @@ def networks():
             model = train(BayesianMLP(30), problem.X, problem.y, callback)
             result, truth = callback.result, np.isin(range(30), problem.causal)
             named = {*result.nonlinear, *(name for pair in result.interactions for name in pair)}
+            test = make(2000, torch.Generator().manual_seed(1000 + seed))
+            mean, lower, upper = model.predict_interval(test.X)
             pairs = {(f"x{i}", f"x{j}") for i, j in problem.pairs}
             rows.append(
                 {
                     "case": name,
                     "AUC": roc_auc_score(truth, result.rate),
                     "AUC, paper": roc_auc_score(truth, rt.explain(model, problem.X, method="paper").rate),
+                    "error / var f": ((mean - test.f).square().mean() / test.f.var()).item(),
+                    "95% coverage": ((lower < test.y) & (test.y < upper)).float().mean().item(),
                     "all curves named": {f"x{j}" for j in problem.curved} <= set(result.nonlinear),
                     "all pairs named": pairs <= set(result.interactions),
                     "false pairs": len(set(result.interactions) - pairs),

@@ -28,13 +28,14 @@ def dense_posterior(draws, X):
 
     grid = n * np.logspace(-5, 4, 181)
     kappa = min(grid, key=lambda k: np.linalg.slogdet(np.eye(n) + X @ X.T / k)[1] + (n - 1) * np.log(misfit(k)))
+    kappa *= max((np.corrcoef(X.T) ** 2).sum(0).mean() - (p - 1) / (n - 1), 1)
     inverse = np.linalg.inv(X.T @ X + kappa * np.eye(p))
     return inverse @ X.T @ m, inverse @ X.T @ omega @ X @ inverse + misfit(kappa) / (n - 1) * inverse
 
 
 @pytest.mark.parametrize(("n", "p"), [(50, 6), (30, 36)])
 def test_matches_the_dense_formulas(n, p):
-    X, root = normal(n, p), normal(n, n, seed=1) / n**0.5
+    X, root = normal(n, p) + 0.4 * normal(n, 1, seed=9), normal(n, n, seed=1) / n**0.5
     f = X[:, 0] - X[:, 1] + 2 * normal(n, seed=2)
     posterior = torch.distributions.MultivariateNormal(f, root @ root.T + 0.1 * torch.eye(n))
     mean, covariance = dense_posterior(posterior, X)

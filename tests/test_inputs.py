@@ -121,6 +121,12 @@ def test_every_form_of_x_gives_the_same_result(form, method):
     assert_allclose(rt.rate(DRAWS.numpy(), form, method=method).kld, rt.rate(DRAWS, COUNTS, method=method).kld)
 
 
+def test_booleans_are_zeros_and_ones():
+    expected = rt.rate(DRAWS, (X > 0).double()).kld
+    for form in (X > 0, pd.DataFrame((X > 0).numpy()), pd.DataFrame((X > 0).numpy()).astype({0: float})):
+        assert_allclose(rt.rate(DRAWS, form).kld, expected)
+
+
 @pytest.mark.parametrize("method", ["adaptive", "paper"])
 def test_a_distribution_equals_draws_with_its_moments(method):
     posterior = torch.distributions.MultivariateNormal(DRAWS.mean(0), DRAWS.T.cov())

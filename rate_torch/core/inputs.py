@@ -19,7 +19,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
         tensor = torch.from_numpy(_as_array(values, name))
     if tensor.is_complex():
         raise ValueError(f"{name} holds complex numbers. Pass real values.")
-    return tensor
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
 
 
 def float64_device(device: torch.device) -> torch.device:

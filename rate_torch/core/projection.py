@@ -103,17 +103,28 @@ def _principal_axes(covariance: Tensor, d: Tensor, floor: float) -> tuple[Tensor
     return sd.square(), axes
 
 
-def ridge(d: Tensor, a: Tensor, spread: float, n_rows: int) -> tuple[float, float]:
-    """Return the ridge κ and the residual variance s² that maximise the marginal likelihood of the mean of f."""
+def ridge(d: Tensor, a: Tensor, spread: float, n_rows: int, times: float = 1.0) -> tuple[float, float]:
+    """Return ``times`` the ridge κ that maximises the marginal likelihood of the mean of f, and s² at that ridge."""
     unexplained = spread - float(a.square().sum())
     if unexplained < 1e-12 * spread or len(d) >= n_rows - 1:
         unexplained = 0.0
-    grid = n_rows * torch.logspace(-10, 4, 281, dtype=d.dtype, device=d.device)
-    inflation = 1 + d.square() / grid[:, None]
-    misfit = (a.square() / inflation).sum(1) + unexplained
-    loss = inflation.log().sum(1) + (n_rows - 1) * misfit.log()
-    best = int((loss <= loss.min() + 1e-6).nonzero()[0])  # on a plateau, do not let rounding choose
-    return float(grid[best]), float(misfit[best]) / (n_rows - 1)
+
+    def misfit(kappa: Tensor) -> Tensor:
+        return (a.square() / (1 + d.square() / kappa)).sum(-1) + unexplained
+
+    grid = n_rows * torch.logspace(-10, 4, 281, dtype=d.dtype, device=d.device)[:, None]
+    loss = (d.square() / grid).log1p().sum(1) + (n_rows - 1) * misfit(grid).log()
+    kappa = times * grid[loss <= loss.min() + 1e-6][0]  # on a plateau, do not let rounding choose
+    return float(kappa), float(misfit(kappa)) / (n_rows - 1)
+
+
+def redundancy(d: Tensor, n_rows: int) -> float:
+    """Return a column's summed r² with all columns, itself included, averaged and less what chance gives.
+
+    It is 1 for independent columns, and k when each has k − 1 copies. Geneticists call it the mean LD score.
+    """
+    n_columns = float(d.square().sum()) / n_rows
+    return max(float(d.pow(4).sum()) / n_rows**2 / n_columns - (n_columns - 1) / (n_rows - 1), 1.0)
 
 
 def bayesian(basis: Basis, output: Output) -> Effects:
@@ -124,9 +135,13 @@ def bayesian(basis: Basis, output: Output) -> Effects:
         V [ diag(g) UᵀΩU diag(g) + diag(s² / (d² + κ)) ] Vᵀ + (s² / κ)(I − VVᵀ).
 
     The last two terms are the projection's own uncertainty, and give the covariance full rank.
+
+    The marginal likelihood takes the residual for independent noise, although it is a smooth function of X. Where
+    columns are near copies of each other, as pixels are, that lets their small differences fit it. So κ is
+    multiplied by their redundancy.
     """
     d = basis.d
-    kappa, residual_variance = ridge(d, output.mean, output.spread, output.n_rows)
+    kappa, residual_variance = ridge(d, output.mean, output.spread, output.n_rows, redundancy(d, output.n_rows))
     gain = d / (d.square() + kappa)
     own = residual_variance / (d.square() + kappa)
     covariance = _shrunk(output.covariance, output.n_draws).mul_(gain).mul_(gain[:, None])

@@ -1,0 +1,62 @@
+"""The examples, and the code in the README and the docs, run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PL_GLOBAL_SEED", "0")  # so that what seed_everything sets is undone
+    yield
+    pyplot.close("all")
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def fake_images(count, shape):
+    return torchvision.datasets.FakeData(count, shape, transform=torchvision.transforms.ToTensor())
+
+
+def test_train_with_callback():
+    result = example("train_with_callback.py")["callback"].result
+    assert set(result.top(4)) == {"x0", "x1", "x2", "x3"}
+    assert ("x2", "x3") in result.interactions
+
+
+def test_genetic_association():
+    names = example("genetic_association.py")
+    assert names["trait"].causal[names["result"].rate.topk(10).indices].sum() >= 8
+
+
+def test_mnist_callback():
+    result = example("mnist_callback.py")["main"](fake_images(128, (1, 28, 28)), epochs=1)
+    assert result.per_output.shape == (10, 784)
+    assert Path("mnist_importance.png").exists()
+
+
+def test_resnet_after_training():
+    images, network = fake_images(24, (3, 64, 64)), torchvision.models.resnet18()
+    torch.optim.swa_utils.update_bn(torch.utils.data.DataLoader(images, 24), network)
+    assert example("resnet_after_training.py")["main"](network, images).per_output.shape == (2, 16)
+    assert len(list(Path().glob("resnet_class_*.png"))) == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page(page, capsys):
+    """Blocks share their names within a page. Blocks marked ``py`` are fragments, and do not run."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, str(page), "exec"), names)
+    assert capsys.readouterr().out.strip(), "every page's code prints a result"
