@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rate_torch.data import simulate_regression
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -25,10 +27,8 @@ def friedman(n, generator):
 
 def web_appendix_d(n, generator):
     """The function of Ni, Stingo and Baladandayuthapani (2015), Web Appendix D, with σ² = 4."""
-    X = (torch.rand(n, 30, generator=generator) - 0.5) * 12**0.5
-    waves = 4 * (4 * math.pi * X[:, 3] / 7).cos() + 2 * (8 * math.pi * X[:, 4] / 7).sin()
-    f = 2 + 3 * X[:, 0] - 4 * X[:, 1] ** 2 - X[:, 2].exp() + waves
-    return Problem(X, f, f + 2 * torch.randn(n, generator=generator), [0, 1, 2, 3, 4], [1, 2, 3, 4], [])
+    made = simulate_regression(n, 30, seed=generator.initial_seed())
+    return Problem(made.X.float(), made.f.float(), made.y.float(), [0, 1, 2, 3, 4], [1, 2, 3, 4], [])
 
 
 def products(n, generator):

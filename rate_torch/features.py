@@ -38,7 +38,7 @@ class Features:
         place = {name: i for i, name in enumerate(self.names)}
         for key in _listed(nullify):
             if not (isinstance(key, str) and key in place):
-                column = self._column(key, "nullify", self.names)
+                column = self.position(key, "nullify", self.names)
                 owner = self.sets.owner[self.sets.column == column]
                 key = self.names[int(owner[0])]
                 if self.sets.sizes[owner[0]] > 1:
@@ -50,12 +50,14 @@ class Features:
         return marked
 
     def _members(self, group: Any, columns: Column | Iterable[Column]) -> list[int]:
-        members = [self._column(key, f"The group {group!r}", self.columns) for key in _listed(columns)]
+        members = [self.position(key, f"The group {group!r}") for key in _listed(columns)]
         if not members:
             raise ValueError(f"The group {group!r} is empty. Give it a column, or leave it out of groups.")
         return list(dict.fromkeys(members))
 
-    def _column(self, key: Any, where: str, choices: Sequence[str]) -> int:
+    def position(self, key: Any, where: str, choices: Sequence[str] = ()) -> int:
+        """Return the column that a name or a position means. The other arguments word the error."""
+        choices = choices or self.columns
         if isinstance(key, bool) or not isinstance(key, Integral):
             if isinstance(key, str) and key in self._position:
                 return self._position[key]

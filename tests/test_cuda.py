@@ -95,4 +95,5 @@ def test_the_baselines():
         ]
 
     assert_close(results(genotypes.cuda()), results(genotypes), check_device=False, rtol=1e-5, atol=1e-7)
+    assert models.NDAGRegression(n_scans=50).fit(X.cuda(), Y).to_frame()["selected"].sum() == 2
     assert rt.explain(models.BKRR().fit(X.cuda(), Y), X).top(2) == ["x0", "x1"]

@@ -60,3 +60,9 @@ def test_the_code_on_a_page(page, capsys):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, str(page), "exec"), names)
     assert capsys.readouterr().out.strip(), "every page's code prints a result"
+
+
+def test_sachs_network(real_data):
+    edges = example("sachs_network.py")["main"](real_data / "sachs")
+    assert edges["known"].sum() >= 9
+    assert (~edges["known"]).sum() <= 3

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
-from rate_torch.models import BKRR, BayesianMLP, GPRegression
+from rate_torch.models import BKRR, BayesianMLP, GPRegression, NDAGRegression
 from rate_torch.posteriors import Ensemble, LastLayerLaplace, MCDropout, PyroModel, as_posterior
 from tests import gp_models
 from tests.networks import mlp, trained
@@ -61,6 +61,7 @@ KINDS = {
     "joint function": lambda: gaussian_draws,
     "GPRegression": lambda: GPRegression(n_iterations=400).fit(X, Y),
     "BKRR": lambda: BKRR(n_iterations=400).fit(X, Y),
+    "NDAGRegression": lambda: NDAGRegression(n_scans=40).fit(X, Y),
 }
 
 
@@ -93,7 +94,7 @@ def test_the_contract(kind):
     assert (draws.std(0) > 1e-3).all()
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         assert rt.draw(model, torch.cat([X, X[:3]]), n_draws=40, batch_size=27).equal(draws)
-    if kind not in ("samples", "ensemble"):
+    if kind not in ("samples", "ensemble", "NDAGRegression"):
         assert not rt.draw(model, torch.cat([X, X[:3]]), n_draws=40, seed=1).allclose(draws)
 
     result = rt.explain(model, X, n_draws=40)

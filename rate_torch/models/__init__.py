@@ -7,18 +7,21 @@ if TYPE_CHECKING:
     from rate_torch.models.bnn import BayesianMLP
     from rate_torch.models.gp import BKRR, GPRegression
     from rate_torch.models.linear import ElasticNet, Lasso, LeastSquares, LinearMethod
+    from rate_torch.models.ndag import NDAG, NDAGRegression
     from rate_torch.models.scan import Scan
     from rate_torch.models.spike_slab import SpikeAndSlab
     from rate_torch.models.variance import VarianceComponents, variance_components
 
 __all__ = [
     "BKRR",
+    "NDAG",
     "BayesianMLP",
     "ElasticNet",
     "GPRegression",
     "Lasso",
     "LeastSquares",
     "LinearMethod",
+    "NDAGRegression",
     "Scan",
     "SpikeAndSlab",
     "VarianceComponents",
@@ -29,6 +32,7 @@ _HOMES = {
     "bnn": ("BayesianMLP",),
     "gp": ("BKRR", "GPRegression"),
     "linear": ("ElasticNet", "Lasso", "LeastSquares", "LinearMethod"),
+    "ndag": ("NDAG", "NDAGRegression"),
     "scan": ("Scan",),
     "spike_slab": ("SpikeAndSlab",),
     "variance": ("VarianceComponents", "variance_components"),

@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from rate_torch.api import draw
 from rate_torch.core.inputs import require_count, require_finite
 from rate_torch.models.bnn_network import Network
-from rate_torch.models.prediction import Prediction, require_level
+from rate_torch.models.prediction import Prediction, mixture_interval, require_level
 from rate_torch.posteriors import UntrainedError
 from rate_torch.posteriors.isolation import seeded
 from rate_torch.rows import Rows
 from rate_torch.training import training_rows
 
-_INITIAL_SD = 0.01
-_WARM_UP_STEPS = 500
+_INITIAL_SD = 0.001
+_WARM_UP_STEPS = 700
 _BATCH_ROWS = 10_000
 
 
@@ -106,7 +106,7 @@ class BayesianMLP(LightningModule):
         parts = []
         for draws in self._expectations(X, n_draws, seed):
             if self.task == "regression":
-                parts.append(_mixture_interval(draws, (self.log_noise.exp() * self.y_sd).item(), level))
+                parts.append(mixture_interval(draws, (self.log_noise.exp() * self.y_sd).detach().to(draws), level))
             else:
                 parts.append(
                     Prediction(draws.mean(0), *draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, 0))
@@ -218,16 +218,3 @@ def _summary(blocks: Iterable[Tensor]) -> tuple[int, Tensor, Tensor]:
     shares = means[0].new_tensor(counts) / sum(counts)
     mean = means[0] + shares @ (torch.stack(means) - means[0])
     return sum(counts), mean, (shares @ (torch.stack(variances) + (torch.stack(means) - mean).square())).sqrt()
-
-
-def _mixture_interval(f: Tensor, noise_sd: float, level: float) -> Prediction:
-    """Return the mean and quantiles of the equal mixture of N(f_t, noise_sd²), by bisection."""
-    mean = f.mean(0)
-    f = (f - mean) / noise_sd
-    tails = f.new_tensor([[1 - level], [1 + level]]) / 2
-    low, high = f.amin(0) + torch.special.ndtri(tails), f.amax(0) + torch.special.ndtri(tails)
-    for _ in range(14):
-        middle = (low + high) / 2
-        below = torch.special.ndtr(middle[:, None] - f).mean(1) < tails
-        low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-    return Prediction(mean, *(mean + noise_sd * (low + high) / 2))

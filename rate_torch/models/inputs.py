@@ -20,12 +20,17 @@ MAX_DENSE_ROWS = 15_000
 
 def new_rows(X: Any, design: Design, labels: Sequence[str] | None) -> Design:
     """Return other rows, standardised as the training rows were."""
-    rows = as_rows(X).flatten(1).to(design.X.device)
-    if rows.shape[1] != design.width:
-        raise ValueError(f"The model was fitted to {design.width} features, but X has {rows.shape[1]}.")
+    return Design(matching_rows(X, design.X, labels), design.scaling)
+
+
+def matching_rows(X: Any, training: Tensor, labels: Sequence[str] | None) -> Tensor:
+    """Return other rows, after checking that they have the columns of the training rows."""
+    rows = as_rows(X).flatten(1).to(training.device)
+    if rows.shape[1] != training.shape[1]:
+        raise ValueError(f"The model was fitted to {training.shape[1]} features, but X has {rows.shape[1]}.")
     require_same_columns(column_names(X), labels)
     require_finite_rows(rows)
-    return Design(rows, design.scaling)
+    return rows
 
 
 def require_same_columns(given: Sequence[str] | None, fitted: Sequence[str] | None) -> None:

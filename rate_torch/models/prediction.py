@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -16,3 +17,16 @@ class Prediction(NamedTuple):
 def require_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level is the interval's probability and must lie between 0 and 1, but is {level}.")
+
+
+def mixture_interval(f: Tensor, noise_sd: Tensor, level: float) -> Prediction:
+    """Return the mean and quantiles of the equal mixture of N(f_t, noise_sd_t²), for f of shape (T, n)."""
+    mean = f.mean(0)
+    f = f - mean
+    tails = f.new_tensor([[1 - level], [1 + level]]) / 2
+    low, high = (f + noise_sd * torch.special.ndtri(tails)[:, None]).aminmax(dim=1)
+    for _ in range(14):
+        middle = (low + high) / 2
+        below = torch.special.ndtr((middle[:, None] - f) / noise_sd).mean(1) < tails
+        low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+    return Prediction(mean, *(mean + (low + high) / 2))

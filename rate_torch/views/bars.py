@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from rate_torch.views.figures import new_axes
+from rate_torch.views.figures import AS_TEXT, new_axes
 from rate_torch.views.text import printable
 
 ABOVE, BELOW, LINE = "#1f5fa8", "#a9b4c2", "#c2410c"
@@ -26,7 +26,7 @@ def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes |
     ax = ax or new_axes(bars_size(len(table)))
     places = range(len(table))
     ax.barh(places, table["rate"], color=[ABOVE if selected else BELOW for selected in table["selected"]])
-    ax.set_yticks(places, [printable(name) for name in table["feature"]], parse_math=False, usetex=False)
+    ax.set_yticks(places, [printable(name) for name in table["feature"]], **AS_TEXT)
     ax.set_ylim(len(table) - 0.4, -0.6)
     mark_threshold(ax.axvline, threshold)
     ax.set_xlabel("RATE (share of the total KL divergence)")

@@ -1,7 +1,12 @@
 """Axes to draw on."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+#: Keeps a user's text from being read as mathematics.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def new_axes(size: tuple[float, float]) -> Axes:

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from rate_torch.views.bars import mark_threshold
-from rate_torch.views.figures import new_axes
+from rate_torch.views.figures import AS_TEXT, new_axes
 from rate_torch.views.text import printable
 
 
@@ -22,7 +22,7 @@ def plot_history(
     labels = [*map(printable, names), str(even.get_label())]
     legend = ax.legend([*lines, even], labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
-        text.set(parse_math=False, usetex=False)
+        text.set(**AS_TEXT)
     ax.set(xlabel="Epochs trained", ylabel="RATE", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_title("Feature importance during training", loc="left")
