@@ -45,7 +45,8 @@ class Evaluator:
         with self.processes.together():
             self.rows = training_rows(trainer, request.data, request.inputs)
         self.example = shared_example(self.rows, self.processes)
-        self.scorer = Scorer(request.options, self.example.shape[1:], self.rows.labels)
+        settings = {"seed": request.sampling.seed, "outputs": request.sampling.outputs}
+        self.scorer = Scorer(request.options, self.example.shape[1:], self.rows.labels, **settings)
         self._rehearsed: Posterior | None = None
 
     def rehearse(self) -> None:
@@ -72,7 +73,7 @@ class Evaluator:
             posterior = self._posterior()
         fitted = fit_posterior(posterior, self.rows, request.sampling, request.options, self.processes, self.example)
         with self.processes.together():
-            return self.scorer.score(*fitted)
+            return self.scorer.score(fitted)
 
     def draws(self) -> Tensor:
         return draw_rows(self._posterior(), self.rows, self.request.sampling, noise=False).cpu()

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from rate_torch.core.design import mean_row
-from rate_torch.core.inputs import as_rows, require_count
+from rate_torch.core.inputs import as_matrix, as_rows, require_count
 from rate_torch.core.moments import as_moments
 from rate_torch.core.pipeline import Fit, Method
+from rate_torch.core.source import ColumnSource
 from rate_torch.core.stream import fit_moments
 from rate_torch.features import Column, Groups, column_names
 from rate_torch.processes import Processes
@@ -54,8 +54,8 @@ def rate(
     >>> result.top(2), result.nonlinear
     (['x3', 'x1'], ('x1',))
     """
-    scorer, fits, average = _fit(draws, X, Options(method, names, groups, nullify, rank, exact, patch))
-    return scorer.score(fits, average)
+    scorer, fits = _fit(draws, X, Options(method, names, groups, nullify, rank, exact, patch))
+    return scorer.score(fits)
 
 
 def rate_orders(draws: Any, X: Any, n_orders: int, **options: Any) -> list[RateResult]:
@@ -64,22 +64,22 @@ def rate_orders(draws: Any, X: Any, n_orders: int, **options: Any) -> list[RateR
     All orders share one factorisation. ``options`` are those of :func:`rate`.
     """
     require_count("n_orders", n_orders)
-    scorer, fits, average = _fit(draws, X, Options(**options))
+    scorer, fits = _fit(draws, X, Options(**options))
     fits, nullified = list(fits), scorer.nullified.clone()
-    results = [scorer.score(fits, average)]
+    results = [scorer.score(fits)]
     if n_orders > (available := int(results[0].scored.sum())):
         raise ValueError(f"There are {available} features to rank, so n_orders cannot be {n_orders}.")
     while len(results) < n_orders:
         nullified[results[-1].kld.argmax()] = True
-        results.append(scorer.score(fits, average, nullified))
+        results.append(scorer.score(fits, nullified))
     return results
 
 
-def _fit(draws: Any, X: Any, options: Options) -> tuple[Scorer, Iterable[Fit], Tensor]:
-    rows = as_rows(X)
+def _fit(draws: Any, X: Any, options: Options) -> tuple[Scorer, Iterable[Fit]]:
+    rows = X if isinstance(X, ColumnSource) else as_rows(X)
     moments = as_moments(draws, len(rows)).to(rows.device)
     scorer = Scorer(options, rows.shape[1:], column_names(X))
-    return scorer, fit_moments(moments, rows.flatten(1), options.method, options.rank), mean_row(rows)
+    return scorer, fit_moments(moments, as_matrix(rows), options.method, options.rank)
 
 
 def explain(
@@ -125,8 +125,8 @@ def explain(
         posterior = as_posterior(model, guide=guide, samples=samples, site=site)
         rows = Rows.of(X, inputs=inputs)
     example = shared_example(rows, processes)
-    scorer = Scorer(settings, example.shape[1:], rows.labels)
-    return scorer.score(*fit_posterior(posterior, rows, sampling, settings, processes, example))
+    scorer = Scorer(settings, example.shape[1:], rows.labels, seed=seed, outputs=outputs)
+    return scorer.score(fit_posterior(posterior, rows, sampling, settings, processes, example))
 
 
 def draw(

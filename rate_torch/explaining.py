@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rate_torch.core.design import mean_row
 from rate_torch.core.inputs import require_count
 from rate_torch.core.memory import require_memory
 from rate_torch.core.moments import Moments
@@ -117,8 +116,8 @@ class Evaluation:
 
 def fit_posterior(
     posterior: Posterior, rows: Rows, sampling: Sampling, options: Options, processes: Processes, example: Tensor
-) -> tuple[Iterator[Fit], Tensor]:
-    """Return a fit for each output, and the average row.
+) -> Iterator[Fit]:
+    """Return a fit for each output.
 
     Up to a sample's worth of rows are held in memory. More are read twice: to pick the sample, and to add up
     the sums. X and f are always paired within one pass.
@@ -135,13 +134,12 @@ def fit_posterior(
         if evaluation.joint:
             X = torch.cat(processes.gather(mine, example.device))
             posterior.require_room(len(X), X.device)
-            return fit_moments(evaluation.moments(X), X.flatten(1), options.method, options.rank), mean_row(X)
+            return fit_moments(evaluation.moments(X), X.flatten(1), options.method, options.rank)
 
         sample = _Sample.merged(processes.gather(sample, example.device), evaluation.sample_size)
         X, moments = sample.X.flatten(1), evaluation.joined(sample.X, processes)
-        average = mean_row(sample.X)
         if sample.n_seen == len(X):
-            return fit_outputs(moments, X, options.method, options.rank), average
+            return fit_outputs(moments, X, options.method, options.rank)
         with processes.together():
             plan = Plan.of(moments, X, options.method, options.rank) if processes.rank == 0 else None
         del X, moments, sample
@@ -152,7 +150,7 @@ def fit_posterior(
     total, *others = processes.gather(sums, example.device)
     for other in others:
         total.merge(other)
-    return total.fits(), average
+    return total.fits()
 
 
 def shared_example(rows: Rows, processes: Processes) -> Tensor:

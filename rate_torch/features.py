@@ -91,7 +91,7 @@ def patches(shape: torch.Size, size: int) -> dict[str, list[int]]:
 
 def column_names(X: Any) -> Sequence[str] | None:
     """Return the column labels of a DataFrame."""
-    return [str(label) for label in X.columns] if hasattr(X, "columns") else None
+    return [str(label) for label in X.columns] if hasattr(X, "columns") and not callable(X.columns) else None
 
 
 def _listed(keys: Any) -> list[Any]:

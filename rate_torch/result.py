@@ -3,14 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from rate_torch.storage import load_state, replacing, save_state
+
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from rate_torch.views.report import Run
 
 #: The version of the stored form of a result.
 FORMAT = 1
@@ -39,6 +44,8 @@ class RateResult:
         n_rows: The number of rows explained.
         n_draws: The number of posterior draws, or None when the posterior's moments were exact.
         mean_row: The average row of X, in its own shape: for images, the mean image.
+        column_sd: The standard deviation of each column of X.
+        settings: Those of ``seed``, ``outputs``, ``rank``, ``exact`` and ``patch`` that applied.
     """
 
     names: tuple[str, ...]
@@ -57,6 +64,8 @@ class RateResult:
     n_rows: int
     n_draws: int | None
     mean_row: Tensor
+    column_sd: Tensor
+    settings: dict[str, Any]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,6 +141,49 @@ class RateResult:
         from rate_torch.views.bars import plot_bars
 
         return plot_bars(self.to_frame().head(k), self.threshold, len(self.names), ax)
+
+    def plot_effects(self, k: int = 15, output: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the linear effects of the leading features' columns, per sd and with 95% intervals."""
+        from rate_torch.views.effects import plot_effects
+
+        return plot_effects(self.effects(k, output), ax)
+
+    def effects(self, k: int = 15, output: int = 0) -> "pd.DataFrame":
+        """Return the linear effects of k columns: the leading features' first, and within a group the clearest."""
+        import pandas as pd
+
+        mean, sd = (values.reshape(-1, len(self.columns))[output] for values in (self.effect_size, self.effect_sd))
+        order: list[int] = []
+        for feature in self._order()[: min(k, int(self.scored.sum()))].tolist():
+            members = self.membership[1, self.membership[0] == feature]
+            order += members[(mean / sd)[members].nan_to_num().abs().argsort(descending=True)][:3].tolist()
+        order = list(dict.fromkeys(order))[:k]
+        values = {"effect": mean, "lower": mean - 1.96 * sd, "upper": mean + 1.96 * sd, "column_sd": self.column_sd}
+        return pd.DataFrame(
+            {"column": [self.columns[j] for j in order]} | {n: v[order].numpy() for n, v in values.items()}
+        )
+
+    def plot_manhattan(self, positions: "pd.DataFrame", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw RATE along the genome. ``positions`` is indexed by feature, with ``chromosome`` and ``position``."""
+        from rate_torch.views.manhattan import plot_manhattan
+
+        return plot_manhattan(self.to_frame().join(positions, on="feature"), self.threshold, ax)
+
+    def to_html(self, path: str | Path, *, positions: "pd.DataFrame | None" = None, run: "Run | None" = None) -> None:
+        """Write a self-contained report. ``positions`` adds a Manhattan plot, and ``run`` the story of the fit."""
+        from rate_torch.views.report import importance_report
+
+        with replacing(path) as partial:
+            partial.write_text(importance_report(self, positions, run), encoding="utf-8")
+
+    def save(self, path: str | Path) -> None:
+        """Write the result as safetensors with JSON metadata. An interrupted write leaves an older file whole."""
+        save_state(self.state_dict(), path)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "RateResult":
+        """Read a file that :meth:`save` wrote, in this release or an earlier one."""
+        return cls.from_state_dict(load_state(path))
 
     def plot_image(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw :meth:`importance_map` over the mean image, and return the axes."""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -40,21 +40,24 @@ class Options:
 class Scorer:
     """Checks the options against the shape of a row before any work is done, then scores fits."""
 
-    def __init__(self, options: Options, shape: Sequence[int], labels: Sequence[str] | None) -> None:
+    def __init__(self, options: Options, shape: Sequence[int], labels: Sequence[str] | None, **settings: Any) -> None:
         self.options, self.shape = options, torch.Size(shape)
+        settings |= {"rank": options.rank, "exact": options.exact or None, "patch": options.patch}
+        # As plain numbers, because NumPy's would stop a checkpoint from loading.
+        self.settings = {name: torch.tensor(value).tolist() for name, value in settings.items() if value is not None}
         names = labels if options.names is None else options.names
         self.features = Features(
             self.shape.numel(), names, patches(self.shape, options.patch) if options.patch else options.groups
         )
         self.nullified = self.features.mask(options.nullify)
 
-    def score(self, fits: Iterable[Fit], mean_row: Tensor, nullified: Tensor | None = None) -> RateResult:
+    def score(self, fits: Iterable[Fit], nullified: Tensor | None = None) -> RateResult:
         """Score one fit per output. Each is let go before the next is made."""
         nullified = self.nullified if nullified is None else nullified
         sets, names = self.features.sets, self.features.names
         klds, per_column, fidelities, spreads, terms = [], [], [], [], []
         for fit in fits:
-            varies, n_rows, n_draws = fit.scaling.varies, fit.n_rows, fit.n_draws
+            scaling, varies, n_rows, n_draws = fit.scaling, fit.scaling.varies, fit.n_rows, fit.n_draws
             klds.append(fit.kld(sets.to(varies.device), nullified.to(varies.device), exact=self.options.exact).cpu())
             per_column.append(fit.per_column().cpu())
             fidelities.append(fit.effects.fidelity * fit.spread)
@@ -81,7 +84,9 @@ class Scorer:
             method=self.options.method,
             n_rows=n_rows,
             n_draws=n_draws,
-            mean_row=mean_row.cpu(),
+            mean_row=scaling.mean.cpu().reshape(self.shape),
+            column_sd=scaling.sd.cpu(),
+            settings=self.settings,
         )
 
     def _features_of(self, terms: Iterable[tuple[int, ...]]) -> tuple[set[int], set[tuple[int, int]]]:

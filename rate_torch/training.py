@@ -1,10 +1,15 @@
 """A Lightning trainer's data as rows. The trainer is duck-typed, so both of Lightning's packages work."""
 
 import functools
+import logging
 import math
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 
 from rate_torch.rows import LoaderRows, Rows, Selector
@@ -38,3 +43,28 @@ def _transfer(trainer: Any, batch: Any) -> Any:
         return trainer.strategy.batch_to_device(batch)
     finally:
         trainer.state.stage = stage
+
+
+def train_quietly(
+    module: Any, loader: Any, n_steps: int, device: torch.device, on_progress: Callable[[float], None], *callbacks: Any
+) -> None:
+    """Fit with no logs, files or notices. ``on_progress`` hears what share of the steps is done."""
+    from lightning.pytorch import Trainer
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    progress = LambdaCallback(on_train_batch_end=lambda trainer, *_: on_progress(trainer.global_step / n_steps))
+    log = logging.getLogger("lightning.pytorch")
+    with ExitStack() as restore, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        restore.callback(log.setLevel, log.level)
+        log.setLevel(logging.WARNING)
+        Trainer(
+            max_steps=n_steps,
+            callbacks=[progress, *callbacks],
+            accelerator=device.type,
+            devices=[device.index or 0] if device.type == "cuda" else 1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        ).fit(module, loader)

@@ -25,6 +25,7 @@ def test_the_wheel_holds_every_module_and_imports_from_elsewhere(tmp_path):
     modules |= {f"rate_torch/callbacks/{path.name}" for path in source.glob("callbacks/*.py")}
     assert {str(path.relative_to(site)) for path in site.rglob("*.py")} == modules
     assert (site / "rate_torch/py.typed").exists()
+    assert (site / "rate_torch/views/templates/page.html").exists()
     code = "import rate_torch.callbacks as c; print(c.RATECallback.__module__, c.__file__)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True)
     assert printed.split() == ["rate_torch.callbacks.callback", str(site / "rate_torch/callbacks/__init__.py")]

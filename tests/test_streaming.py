@@ -47,13 +47,15 @@ def test_streaming_equals_holding_all_rows(X, options):
     assert posterior.largest == 3000
     draws = rt.draw(posterior, X, n_draws=40)
     fits = fit_outputs(Moments.from_draws(draws), X, settings.method, settings.rank)
-    held = Scorer(settings, (7,), None).score(fits, X.mean(0))
+    held = Scorer(settings, (7,), None).score(fits)
     # The product term is centred on a sample of the rows, which moves it a little.
     tolerance = 1e-6 if settings.method == "paper" else 0.03
     assert_allclose(streamed.rate, held.rate, atol=tolerance)
     assert_allclose(streamed.output_kld[1], held.output_kld[1], rtol=1e-5, atol=1e-8)
     assert_allclose(streamed.effect_sd[1], held.effect_sd[1], rtol=1e-5, atol=1e-10)
     assert_allclose(streamed.fidelity, held.fidelity, atol=tolerance)
+    assert_allclose(streamed.mean_row, X.mean(0))
+    assert_allclose(streamed.column_sd, X.std(0, correction=0), atol=1e-6)
     assert streamed.scored.tolist() == [True] * 5 + [False, True]
     assert (streamed.n_rows, streamed.interactions) == (25_000, held.interactions)
     assert_allclose(rt.rate(draws, X, **options).kld, streamed.kld, rtol=1e-6)

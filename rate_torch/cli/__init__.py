@@ -2,10 +2,12 @@
 
 import typer
 
-from rate_torch.cli.demo import demo
+from rate_torch.cli import demo, fit, network, score, variance
+from rate_torch.cli.terminal import reported
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
+for command in (demo.demo, fit.fit, score.score, network.network, variance.variance):
+    app.command()(reported(command))
 
 
 @app.callback()

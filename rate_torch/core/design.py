@@ -7,42 +7,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rate_torch.core.inputs import as_rows, precision, require_finite_rows
-from rate_torch.core.linalg import Gram, block_length
+from rate_torch.core.inputs import as_matrix, precision, require_finite_rows
+from rate_torch.core.linalg import BLOCK, Gram, block_length
+from rate_torch.core.source import Matrix
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The map from a column of X to a column of the design, (x − shift) · scale, and which columns vary."""
+    """The columns of X in summary, and the map (x − shift) · scale from them to the columns of the design."""
 
+    mean: Tensor
+    sd: Tensor
+    varies: Tensor
     shift: Tensor
     scale: Tensor
-    varies: Tensor
 
     @classmethod
-    def of(cls, X: Tensor, *, standardise: bool) -> "Scaling":
-        varies = varying(X.amin(0), X.amax(0))
-        if not standardise:
-            return cls.identity(varies)
-        blocks = [torch.std_mean(block.double(), 0, correction=0) for block in X.split(block_length(len(X)), 1)]
-        sd, mean = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        return cls(mean, torch.where(varies, 1 / sd, 0), varies)
+    def of(cls, X: Matrix, *, standardise: bool) -> "Scaling":
+        step, parts = max(BLOCK // len(X), 16), []
+        for start in range(0, X.shape[1], step):
+            block = X[:, start : start + step]
+            mean = block.mean(0, dtype=torch.float64)
+            sd = (block - mean).square_().mean(0).sqrt()
+            parts.append((mean, sd, varying(block.amin(0), block.amax(0))))
+        mean, sd, varies = map(torch.cat, zip(*parts, strict=True))
+        return cls.from_summary(mean, sd, varies, standardise=standardise)
 
     @classmethod
-    def identity(cls, varies: Tensor) -> "Scaling":
-        ones = torch.ones_like(varies, dtype=torch.float64)
-        return cls(torch.zeros_like(ones), ones, varies)
+    def from_summary(cls, mean: Tensor, sd: Tensor, varies: Tensor, *, standardise: bool) -> "Scaling":
+        if standardise:
+            return cls(mean, sd, varies, mean, torch.where(varies, 1 / sd, 0))
+        return cls(mean, sd, varies, torch.zeros_like(mean), torch.ones_like(mean))
 
-    def apply(self, X: Tensor, index: slice | Tensor = slice(None)) -> Tensor:
+    def apply(self, X: Matrix, index: slice | Tensor = slice(None)) -> Tensor:
         """Return the chosen columns of X, rescaled, as a new float64 matrix."""
         return (X[:, index] - self.shift[index]).mul_(self.scale[index])
-
-
-def mean_row(X: Tensor) -> Tensor:
-    """Return the average row in float64, without a float64 copy of X."""
-    return torch.stack([block.sum(0, dtype=torch.float64) for block in X.split(block_length(X[0].numel()))]).sum(
-        0
-    ) / len(X)
 
 
 def varying(low: Tensor, high: Tensor) -> Tensor:
@@ -61,7 +60,7 @@ def require_variation(varies: Tensor) -> None:
 class Design:
     """Reads the design in blocks, so that no rescaled copy of X is ever held."""
 
-    X: Tensor
+    X: Matrix
     scaling: Scaling
     added: Tensor | None = None
 
@@ -91,6 +90,10 @@ class Design:
         if self.added is not None:
             yield self.added
 
+    def centred(self) -> Tensor:
+        """Return X about the training mean, in its own units."""
+        return self.X[:, :] - self.scaling.mean
+
     def row_gram(self) -> Tensor:
         """Return the n × n matrix of the rows' inner products."""
         total = Gram(self.n_rows, self.X.device)
@@ -102,13 +105,13 @@ class Design:
         step = block_length(self.width)
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
-            block = self.scaling.apply(self.X[rows])
+            block = self.scaling.apply(self.X[rows, :])
             yield rows, block if self.added is None else torch.cat([block, self.added[rows]], 1)
 
 
 def design_of(X: Any, *, standardise: bool = True) -> Design:
     """Check X, and bring each column to mean 0 and variance 1 (divisor n). Constant columns become 0."""
-    rows = as_rows(X).flatten(1)
+    rows = as_matrix(X)
     require_finite_rows(rows)
     scaling = Scaling.of(rows, standardise=standardise)
     require_variation(scaling.varies)

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rate_torch.core.source import ColumnSource, Matrix
+
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """Return a tensor, array, DataFrame or nested list as a real tensor, sharing memory where it can."""
@@ -62,9 +64,14 @@ def as_rows(X: Any) -> Tensor:
     return rows
 
 
-def precision(values: Tensor) -> float:
+def as_matrix(X: Any) -> Matrix:
+    """Return X with its rows flattened."""
+    return X if isinstance(X, ColumnSource) else as_rows(X).flatten(1)
+
+
+def precision(values: Matrix) -> float:
     """Return the relative rounding error that the values' dtype allows."""
-    return torch.finfo(values.dtype if values.is_floating_point() else torch.float64).eps
+    return torch.finfo(values.dtype if values.dtype.is_floating_point else torch.float64).eps
 
 
 def require_finite(values: Tensor, name: str, remedy: str) -> None:
@@ -81,8 +88,9 @@ def require_finite(values: Tensor, name: str, remedy: str) -> None:
         )
 
 
-def require_finite_rows(X: Tensor) -> None:
-    require_finite(X, "X", "Impute the missing values or drop their rows.")
+def require_finite_rows(X: Matrix) -> None:
+    if isinstance(X, Tensor):
+        require_finite(X, "X", "Impute the missing values or drop their rows.")
 
 
 def require_count(name: str, value: Any, minimum: int = 1) -> None:

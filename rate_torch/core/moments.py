@@ -81,6 +81,8 @@ class Moments:
 
 def as_moments(draws: Any, n_rows: int) -> Moments:
     """Return the moments of draws, or of a multivariate normal, over the ``n_rows`` rows of X."""
+    if isinstance(draws, Moments):
+        return draws
     if isinstance(draws, MultivariateNormal | LowRankMultivariateNormal):
         if draws.event_shape != (n_rows,) or len(draws.batch_shape) > 1:
             raise ValueError(

@@ -16,6 +16,7 @@ from rate_torch.core.moments import Moments
 from rate_torch.core.projection import Effects, Output, bayesian, least_squares
 from rate_torch.core.search import TermSearch
 from rate_torch.core.sets import Sets
+from rate_torch.core.source import Matrix
 from rate_torch.core.terms import Term, term_columns
 
 Method = Literal["adaptive", "paper"]
@@ -59,7 +60,7 @@ class Fit:
         return torch.stack([alpha, effects.mean[:p] * scale, effects.diagonals[1][:p].sqrt() * scale])
 
 
-def fit_outputs(moments: Moments, X: Tensor, method: Method, rank: int | None) -> Iterator[Fit]:
+def fit_outputs(moments: Moments, X: Matrix, method: Method, rank: int | None) -> Iterator[Fit]:
     """Project each output on X, shape (n, p). The outputs share one factorisation of X."""
     linear = factorise(X, method, rank)
     search = TermSearch(linear)
@@ -82,7 +83,7 @@ def fit_outputs(moments: Moments, X: Tensor, method: Method, rank: int | None) -
         yield Fit.of(method, linear.design.scaling, full.basis, terms, output)
 
 
-def factorise(X: Tensor, method: Method, rank: int | None) -> Factorisation:
+def factorise(X: Matrix, method: Method, rank: int | None) -> Factorisation:
     require_count("rank", rank)
     return Factorisation(design_of(X, standardise=method == "adaptive"), rank)
 

@@ -15,6 +15,7 @@ from rate_torch.core.moments import Moments
 from rate_torch.core.pipeline import Fit, Method, check_output, factorise, fit_outputs, prepare
 from rate_torch.core.projection import Output
 from rate_torch.core.search import TermSearch
+from rate_torch.core.source import Matrix
 from rate_torch.core.terms import Term, term_columns
 
 
@@ -41,12 +42,12 @@ def require_room(n_rows: int, n_columns: int, n_outputs: int, n_factors: int, de
     )
 
 
-def fit_moments(moments: Moments, X: Tensor, method: Method, rank: int | None) -> Iterator[Fit]:
+def fit_moments(moments: Moments, X: Matrix, method: Method, rank: int | None) -> Iterator[Fit]:
     """Project moments that are all in memory, with the same result as streaming them would give."""
     n_outputs, n_factors, _ = moments.factor.shape
     require_room(len(X), X.shape[1], n_outputs, n_factors, X.device)
     size = sample_size(X.shape[1], n_outputs * n_factors)
-    if len(X) <= size:
+    if len(X) <= size or not isinstance(X, Tensor):
         return fit_outputs(moments, X, method, rank)
     require_finite_rows(X)
     sample = sample_index(torch.arange(len(X), device=X.device), size)
@@ -135,6 +136,10 @@ class RowSums:
         require_variation(varies)
         shared, linear = self.gram.matrix(), None
         n, p = int(shared[0, 0]), len(varies)
+        means = shared[0, 1:] / n
+        sd = (shared.diagonal()[1:] / n - means.square()).clamp(min=0).sqrt() / plan.scaling.scale
+        mean = plan.scaling.shift + means / plan.scaling.scale
+        scaling = Scaling.from_summary(mean, sd, varies, standardise=plan.method == "adaptive")
         for c, cross in enumerate(self.cross.split(plan.offsets.shape[1])):
             gram, cross = bordered(shared, self.borders[c]), torch.cat([cross, self.term_cross[c]], 1)
             totals, gram, averages = gram[0, 1:], gram[1:, 1:], cross[:, 0] / n
@@ -149,15 +154,12 @@ class RowSums:
                 precision=plan.precision,
                 method=plan.method,
             )
-            scaling = Scaling.identity(varies)
             if plan.method == "paper":
                 cross = cross + averages[:, None] * totals
             else:
                 gram = gram - totals[:, None] * totals / n
                 scale = (gram.diagonal() / n).rsqrt()
                 scale[:p] = torch.where(varies, scale[:p], 0)
-                shift = plan.scaling.shift + totals[:p] / n / plan.scaling.scale
-                scaling = Scaling(shift, plan.scaling.scale * scale[:p], varies)
                 gram, cross, totals, averages = (gram * scale * scale[:, None], cross * scale, 0 * totals, 0 * averages)
             if plan.terms[c]:
                 basis = self._basis(gram, p)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rate_torch.core.design import Scaling
 from rate_torch.core.linalg import leading_eigen
+from rate_torch.core.source import Matrix
 
 _MAX_KNOTS = 5
 _ROWS_PER_KNOT = 40
@@ -53,7 +54,7 @@ class Term:
         return _raw_columns(x, self.knots) @ self.weights
 
 
-def term_columns(terms: Sequence[Term], X: Tensor, scaling: Scaling) -> Tensor:
+def term_columns(terms: Sequence[Term], X: Matrix, scaling: Scaling) -> Tensor:
     """Return the columns of all the terms, side by side, at the rows X."""
     return torch.cat([term(scaling.apply(X, torch.tensor(term.factors, device=X.device))) for term in terms], 1)
 

@@ -75,14 +75,18 @@ def filter_maf(X: Any, minimum: float = 0.05, *, ploidy: int | None = None) -> C
             f"Genotypes must count an allele from 0 to {ploidy}, with NaN for a missing call, but run from {low:g} "
             f"to {high:g}. Filter before standardising, and replace codes such as -9 by NaN."
         )
-    calls = ploidy * (~data.X.isnan()).sum(0)
-    count = data.X.nansum(0, dtype=torch.float64)
-    maf = torch.minimum(count, calls - count) / calls.clamp(min=1)
+    maf = minor_allele_frequency(data.X, ploidy)
     rare = (maf <= minimum).nonzero()[:, 0]
     reasons = {j: f"minor allele frequency {m:.4f}" for j, m in zip(rare.tolist(), maf[rare].tolist(), strict=True)}
     return data.without(
         reasons, f"Dropped {len(rare):,} of {len(maf):,} markers with a minor allele frequency ≤ {minimum}."
     )
+
+
+def minor_allele_frequency(X: Tensor, ploidy: int = 2) -> Tensor:
+    """Return each marker's frequency among the rows with a call, or 0 if it has none."""
+    calls, count = ploidy * (~X.isnan()).sum(0), X.nansum(0, dtype=torch.float64)
+    return torch.minimum(count, calls - count) / calls.clamp(min=1)
 
 
 def impute(X: Any, families: Any = None) -> Cleaned:

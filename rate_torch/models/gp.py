@@ -100,7 +100,9 @@ class BKRR(GaussianPosterior):
         kernel, K = self._unfitted_kernel.fitted(design)
         e, Q = eigenbasis(K, fixed)
 
-        self._design, self._labels = replace(design, X=design.X.clone()), column_names(X)
+        if isinstance(design.X, Tensor):  # the user may change theirs later
+            design = replace(design, X=design.X.clone())
+        self._design, self._labels = design, column_names(X)
         self._kernel, self._covariates, self._e, self._Q = kernel, fixed, e, Q
         self._y_mean, self._y_sd = y.mean(0), centred.std(0, correction=0)
         z = (centred / self._y_sd).T @ Q
@@ -109,6 +111,7 @@ class BKRR(GaussianPosterior):
         self._traits = [Weights.of(e, *trait) for trait in zip(z, self._variances.flatten(1, 2), strict=True)]
         self.signal_draws, self.noise_draws = self._variances.squeeze(0).unbind(-1)
         if fixed is not None:  # the fixed effects fit what f leaves of y, and so share f's uncertainty
+            self._K = K
             self._fixed_y, self._fixed_K = fixed.basis.T @ (y - self._y_mean), fixed.basis.T @ K
         vars(self).pop("effect_size", None)
         return self
@@ -142,7 +145,7 @@ class BKRR(GaussianPosterior):
         """Predict y from the effect size analog alone, as in section 1.1 of the supplement."""
         beta = self.effect_size.reshape(len(self._traits), -1)
         rows = new_rows(X, self._design, self._labels)
-        return ((rows.X - rows.scaling.shift) @ beta.T + self._y_mean).squeeze(1)
+        return (rows.centred() @ beta.T + self._y_mean).squeeze(1)
 
     def draw(self, X: Any = None, n_draws: int = 256, *, seed: int = 0) -> Tensor:
         """Return Gaussian draws with the posterior moments of f, by default at the training rows."""
@@ -177,25 +180,33 @@ class BKRR(GaussianPosterior):
     def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
         def gaussian(X: Tensor) -> Gaussian:
             rows = new_rows(X, self._design, None)
-            prior, B = self._kernel(rows, rows), self._kernel(rows, self._design) @ self._Q
-            covariance = torch.stack([trait.covariance(prior, B) for trait in self._traits])
-            return Gaussian(
-                (B @ self._means() * self._y_sd + self._y_mean).T, covariance * self._y_sd[:, None, None] ** 2
-            )
+            return self._gaussian(self._kernel(rows, rows), self._kernel(rows, self._design))
 
         return [gaussian]
 
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
-        general, e, Q = super().moments(n_draws, example), self._e, self._Q
+        general, training = super().moments(n_draws, example), self._design.X
 
         def moments(X: Tensor) -> Moments:
-            if self._covariates is not None or not X.flatten(1).to(Q.device).equal(self._design.X):
-                return general(X)
-            mean = Q @ (e[:, None] * self._means()) * self._y_sd + self._y_mean
-            factor = torch.stack([trait.training_factor(e, Q) for trait in self._traits])
-            return Moments(mean.T, factor.mul_(self._y_sd[:, None, None]))
+            same = X.flatten(1).shape == training.shape and X.flatten(1).to(training.device).equal(training[:, :])
+            return self.training_moments() if same else general(X)
 
         return moments
+
+    def training_moments(self) -> Moments:
+        """Return the moments of f at the training rows, which :func:`rate_torch.rate` takes in place of draws."""
+        self._require_fit()
+        if self._covariates is not None:
+            gaussian = self._gaussian(self._K, self._K)
+            return Moments.from_covariance(gaussian.mean, gaussian.covariance)
+        mean = self._Q @ (self._e[:, None] * self._means()) * self._y_sd + self._y_mean
+        factor = torch.stack([trait.training_factor(self._e, self._Q) for trait in self._traits])
+        return Moments(mean.T, factor.mul_(self._y_sd[:, None, None]))
+
+    def _gaussian(self, prior: Tensor, cross: Tensor) -> Gaussian:
+        B = cross @ self._Q
+        covariance = torch.stack([trait.covariance(prior, B) for trait in self._traits])
+        return Gaussian((B @ self._means() * self._y_sd + self._y_mean).T, covariance * self._y_sd[:, None, None] ** 2)
 
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
         sampler = self.sampler(n_draws, example)
@@ -217,7 +228,8 @@ class BKRR(GaussianPosterior):
             raise ValueError("Pass covariates= to predict if, and only if, the model was fitted with them.")
         loadings = self._Q.new_zeros(rows.n_rows, 0) if fixed is None else fixed.at(covariates, rows.n_rows)
         means, variances = [], []
-        for x, h in zip(rows.X.split(_BATCH_ROWS), loadings.split(_BATCH_ROWS), strict=True):
+        blocks = rows.X.split(_BATCH_ROWS) if isinstance(rows.X, Tensor) else [rows.X]
+        for x, h in zip(blocks, loadings.split([len(x) for x in blocks]), strict=True):
             batch = Design(x, rows.scaling)
             k, offset = self._kernel(batch, self._design), self._y_mean
             prior = self._kernel(batch, batch).diagonal() if spread else k[:, 0]

@@ -12,6 +12,7 @@ from rate_torch.core.design import Design, Scaling, varying
 from rate_torch.core.inputs import as_rows, as_tensor, require_finite, require_finite_rows
 from rate_torch.core.linalg import gram_of, leading_eigen
 from rate_torch.core.memory import require_memory
+from rate_torch.core.source import ColumnSource, Matrix
 from rate_torch.features import column_names
 
 #: The most rows for a model that holds n × n matrices.
@@ -20,10 +21,10 @@ MAX_DENSE_ROWS = 15_000
 
 def new_rows(X: Any, design: Design, labels: Sequence[str] | None) -> Design:
     """Return other rows, standardised as the training rows were."""
-    return Design(matching_rows(X, design.X, labels), design.scaling)
+    return Design(X if isinstance(X, ColumnSource) else matching_rows(X, design.X, labels), design.scaling)
 
 
-def matching_rows(X: Any, training: Tensor, labels: Sequence[str] | None) -> Tensor:
+def matching_rows(X: Any, training: Matrix, labels: Sequence[str] | None) -> Tensor:
     """Return other rows, after checking that they have the columns of the training rows."""
     rows = as_rows(X).flatten(1).to(training.device)
     if rows.shape[1] != training.shape[1]:

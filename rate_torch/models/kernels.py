@@ -85,13 +85,14 @@ def _inner_products(first: Design, second: Design) -> Tensor:
 
 def _squared_distances(first: Design, second: Design) -> Tensor:
     products = _inner_products(first, second)
-    norms = [
-        products.diagonal() if first is second else torch.cat([b.square().sum(1) for _, b in design.row_blocks()])
-        for design in (first, second)
-    ]
+    norms = [products.diagonal() if first is second else _norms(design) for design in (first, second)]
     both = norms[0][:, None] + norms[1]
     squares = products.mul_(-2).add_(both)
     return squares.masked_fill_(squares < both.mul_(1e-13), 0)
+
+
+def _norms(design: Design) -> Tensor:
+    return torch.stack([block.square_().sum(1) for block in design.column_blocks()]).sum(0)
 
 
 def _checked(matrix: Tensor, first: Design, second: Design) -> Tensor:

@@ -35,7 +35,7 @@ class LinearMethod(ABC):
         self.scores, effects = self._fit(Adjusted(design, fixed), residual / sd)
         self.effect_size = effects * self._unit
         self._design, self._labels, self._y_mean = (
-            Design(design.X[:0].clone(), design.scaling),
+            Design(y.new_empty(0, design.width), design.scaling),
             column_names(X),
             y.mean(),
         )
@@ -44,7 +44,7 @@ class LinearMethod(ABC):
     def predict(self, X: Any) -> Tensor:
         """Return the prediction of y at each row, with any covariates' part left out."""
         rows = new_rows(X, self._design, self._labels)
-        return (rows.X - rows.scaling.shift) @ self.effect_size + self._y_mean
+        return rows.centred() @ self.effect_size + self._y_mean
 
     @abstractmethod
     def _fit(self, X: "Adjusted", y: Tensor) -> tuple[Tensor, Tensor]:

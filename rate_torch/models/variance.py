@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from rate_torch.core.design import Design, design_of
+from rate_torch.core.design import design_of
 from rate_torch.labels import group_codes
 from rate_torch.models.inputs import require_dense, targets
 from rate_torch.models.kernels import Kernel
@@ -54,14 +54,14 @@ def variance_components(X: Any, y: Any, *, groups: Any = None) -> VarianceCompon
     require_dense(design.n_rows, device, "variance_components")
     y = targets(y, design.n_rows, device, several=False, allow_missing=True)[:, 0]
     known = ~y.isnan()
-    rows = design if known.all() else Design(design.X[known], design.scaling)
-    K = Kernel("linear", None, 1)(rows, rows)
+    K = Kernel("linear", None, 1)(design, design)
+    K = K if known.all() else K[known][:, known]
     kernels = {"additive": K, "pairwise": K.square(), "third_order": K.pow(3)}
     if groups is not None:
         codes = group_codes(groups, len(y), "groups").to(device)[known]
         kernels["group"] = ((codes[:, None] == codes) & (codes >= 0)).double().fill_diagonal_(1)
 
-    n = rows.n_rows
+    n = len(K)
     r, z = n / (n - 1), (y[known] - y[known].mean()) / y[known].std(correction=0)
     A = [_normalised(kernel) for kernel in kernels.values()]
     S = torch.stack([torch.stack([first.flatten() @ second.flatten() for second in A]) for first in A]) - r * n

@@ -14,11 +14,18 @@ ABOVE, BELOW, LINE = "#1f5fa8", "#a9b4c2", "#c2410c"
 
 def bars_size(n_bars: int) -> tuple[float, float]:
     """Return a figure size, in inches, that gives every bar room for its label."""
-    return 7.0, 1.4 + 0.27 * n_bars
+    return 6.0, 1.4 + 0.27 * n_bars
 
 
 def mark_threshold(draw_line: Callable[..., Line2D], threshold: float) -> Line2D:
     return draw_line(threshold, color=LINE, linestyle="--", linewidth=1, label="equal importance, 1/p")
+
+
+def label_rows(ax: Axes, names: pd.Series) -> None:
+    """Name the rows of a plot from the top down."""
+    ax.set_yticks(range(len(names)), [printable(name, 32) for name in names], **AS_TEXT)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes | None = None) -> Axes:
@@ -26,12 +33,10 @@ def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes |
     ax = ax or new_axes(bars_size(len(table)))
     places = range(len(table))
     ax.barh(places, table["rate"], color=[ABOVE if selected else BELOW for selected in table["selected"]])
-    ax.set_yticks(places, [printable(name) for name in table["feature"]], **AS_TEXT)
-    ax.set_ylim(len(table) - 0.4, -0.6)
+    label_rows(ax, table["feature"])
     mark_threshold(ax.axvline, threshold)
     ax.set_xlabel("RATE (share of the total KL divergence)")
     shown = f" (top {len(table)} of {n_features:,})" if len(table) < n_features else ""
     ax.set_title(f"Feature importance{shown}", loc="left")
     ax.legend(loc="lower right", frameon=False)
-    ax.spines[["top", "right"]].set_visible(False)
     return ax

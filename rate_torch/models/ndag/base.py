@@ -1,7 +1,7 @@
 """What the regression and the network share: the settings, the fit, and the summaries of edges."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
@@ -41,7 +41,7 @@ class Selection:
         n_burn_in: Scans to discard first.
         edge_prior: The two shapes of the Beta prior on the probability of an edge.
         seed: Seeds the sampler.
-        progress: Show a progress bar, in a terminal or a notebook.
+        progress: Show a progress bar, in a terminal or a notebook. Or a function to tell the share that is done.
     """
 
     _default_scans: int
@@ -55,7 +55,7 @@ class Selection:
         n_burn_in: int = 50,
         edge_prior: tuple[float, float] | None = None,
         seed: int = 0,
-        progress: bool = True,
+        progress: bool | Callable[[float], None] = True,
     ) -> None:
         require_count("n_chains", n_chains)
         require_count("n_scans", n_scans, 4)
@@ -73,13 +73,11 @@ class Selection:
         X, y = X.to(torch.float64, copy=True), y.to(torch.float64, copy=True)
         shift, scale = (0 * y[0], 0 * y[0] + 1) if prior.from_paper else (y.mean(0), y.std(0))
         basis = Basis.fit(X, prior)
-        columns, console = basis(X), Console(stderr=True)
-        shown = self.progress and (console.is_terminal or console.is_jupyter)
+        columns = basis(X)
         with seeded(self.seed):
             responses = without_intercept((y - shift) / scale, prior.kappa).T
-            chains = Chains(without_intercept(columns, prior.kappa), responses, allowed, prior, self.n_chains)
-            scans = track(range(self.n_burn_in + self.n_scans), "Sampling", console=console, disable=not shown)
-            trace = sample(chains, scans, self.n_burn_in)
+            design = without_intercept(columns, prior.kappa)
+            trace = sample(Chains(design, responses, allowed, prior, self.n_chains), self._scans(), self.n_burn_in)
             jitter = y.new_empty(R, self.n_chains * self.n_scans).normal_()
         self._result = Fitted(X, y, shift, scale, prior, basis, columns.mean(1), trace, jitter)
         self._parents, self._children, self._allowed = tuple(parents), tuple(children), allowed.cpu()
@@ -90,6 +88,14 @@ class Selection:
                 RuntimeWarning,
                 stacklevel=3,
             )
+
+    def _scans(self) -> Iterator[int]:
+        total, console = self.n_burn_in + self.n_scans, Console(stderr=True)
+        shown = self.progress is True and (console.is_terminal or console.is_jupyter)
+        for scan in track(range(total), "Sampling", console=console) if shown else range(total):
+            if callable(self.progress):
+                self.progress(scan / total)
+            yield scan
 
     def _require_fit(self) -> Fitted:
         if self._result is None:

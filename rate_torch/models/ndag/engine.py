@@ -53,11 +53,12 @@ def sample(chains: "Chains", scans: Iterable[int], n_burn_in: int) -> Trace:
             betas.append(beta)
             precisions.append(chains.precision)
             shares.append(chains.shares)
-    K, n_kept = chains.n_chains, len(edges)
+    K, n_kept, tally = chains.n_chains, len(edges), chains.tally
+    del chains  # frees its coefficients before the draws are copied
     predictor, pair, kept = torch.cat(edges, 1)
     order = (pair // K).argsort(stable=True)
     entries = torch.stack([pair // K, predictor, pair % K * n_kept + kept])[:, order]
-    pip, curved = (chains.tally / n_kept).clamp(max=1).unflatten(1, (-1, K)).unbind(3)
+    pip, curved = (tally / n_kept).clamp(max=1).unflatten(1, (-1, K)).unbind(3)
     precision = torch.stack(precisions, 1).unflatten(0, (-1, K))
     return Trace(pip, curved, entries, torch.cat(betas)[order], precision, torch.stack(shares, 2))
 

@@ -32,18 +32,25 @@ class NDAG(Selection):
     _default_scans = 200
 
     def fit(
-        self, data: Any, *, order: Sequence[Column] | None = None, allowed: Edges | None = None, forbidden: Edges = ()
+        self,
+        data: Any,
+        *,
+        names: Sequence[str] | None = None,
+        order: Sequence[Column] | None = None,
+        allowed: Edges | None = None,
+        forbidden: Edges = (),
     ) -> Self:
         """Fit to data with one column for each node.
 
         Args:
             data: A DataFrame, array or tensor of shape (n, G).
+            names: A name for each column. By default a DataFrame's own, or x0, x1, …
             order: Every column, by name or position, causes first. By default the order of the columns.
             allowed: The only edges to consider, as (parent, child).
             forbidden: Edges to rule out.
         """
         rows, labels = as_rows(data).flatten(1), column_names(data)
-        features = Features(rows.shape[1], labels, None)
+        features = Features(rows.shape[1], labels if names is None else names, None)
         columns = _ordered(features, order)
         names, place = [features.names[j] for j in columns], torch.tensor(columns).argsort().tolist()
 

@@ -1,0 +1,69 @@
+"""The command line on large files. Run as ``python -m benchmarks.command [study ...]``."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.common import main, seconds
+
+COMMAND = Path(sys.executable).with_name("rate-torch")
+
+
+def run(*command):
+    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
+
+
+def write_bed(stem, n, p):
+    """Write random genotypes with allele frequency ½, and a trait from ten markers spread along them."""
+    random, causal, effects = np.random.default_rng(0), range(0, p, p // 10), 0
+    with open(f"{stem}.bed", "wb") as file:
+        file.write(b"\x6c\x1b\x01")
+        for _ in causal:
+            codes = np.array([0, 2, 2, 3], np.uint8)[random.integers(4, size=(p // 10, n), dtype=np.uint8)]
+            file.write(sum(codes[:, i::4] << 2 * i for i in range(4)).tobytes())
+            effects = effects + np.maximum(codes[0], 1).astype(float)
+    trait = effects + random.normal(0, 2, n)
+    Path(f"{stem}.fam").write_text("".join(f"{i} {i} 0 0 1 {y}\n" for i, y in enumerate(trait)))
+    Path(f"{stem}.bim").write_text("".join(f"{1 + 22 * j // p} rs{j} 0 {j + 1} A G\n" for j in range(p)))
+    return {f"rs{j}" for j in causal}
+
+
+def wide_bed():
+    """rate-torch fit on 2,000 samples, from the .bed file to the report, held-out test included"""
+    for p in (50_000, 500_000):
+        with tempfile.TemporaryDirectory() as folder:
+            causal = write_bed(f"{folder}/wide", 2000, p)
+            time = run(COMMAND, "fit", f"{folder}/wide.bed", "--target", "pheno1", "--out", folder)
+            found = len(causal & set(pd.read_csv(f"{folder}/importance.csv")["feature"][:10]))
+            peak, size = (
+                resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
+                Path(folder, "report.html").stat().st_size,
+            )
+        print(f"{p:,}: {time:.0f} s, peak {peak:.2f} GB, report {size / 1e6:.2f} MB, {found} of 10 found", flush=True)
+
+
+def overhead():
+    """rate-torch score on a 2,000 × 4,000 CSV with 2,000 draws, against a script that makes the library calls"""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 4000)).round(4)
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(X).add_prefix("x").to_csv(f"{folder}/X.csv", index=False)
+        np.save(f"{folder}/draws.npy", X[:, :10].sum(1) + random.normal(size=(2000, 2000)))
+        script = (
+            f"import numpy, pandas, os, rate_torch as rt; os.chdir({folder!r});"
+            "r = rt.rate(numpy.load('draws.npy'), pandas.read_csv('X.csv'));"
+            "r.to_frame().to_csv('a.csv'); r.to_html('a.html'); r.save('a.safetensors')"
+        )
+        score = [COMMAND, "score", f"{folder}/X.csv", f"{folder}/draws.npy", "--out", folder, "--force"]
+        library, command = np.min([(run(sys.executable, "-c", script), run(*score)) for _ in range(2)], 0)
+    print(f"library {library:.1f} s, command {command:.1f} s: {command / library:.2f} ×")
+    print(f"--help {run(COMMAND, '--help'):.2f} s")
+
+
+if __name__ == "__main__":
+    main(overhead, wide_bed)

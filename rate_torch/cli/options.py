@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class MethodName(StrEnum):
+    adaptive = "adaptive"
+    paper = "paper"
+
+
+Data = Annotated[Path, Argument(help="A table (CSV, TSV, xlsx, Parquet) or genotypes (.bed, VCF, BIMBAM, R/qtl csv).")]
+Target = Annotated[str, Option(help="The column to explain.")]
+Pheno = Annotated[Path | None, Option(help="A table with the target and covariates, joined to DATA by sample id.")]
+Out = Annotated[Path, Option(help="The folder for the results.")]
+Force = Annotated[bool, Option("--force", help="Replace results that are already in the folder.")]
+Method = Annotated[MethodName, Option(help="The default, or the published method to the letter.")]
+Rank = Annotated[int | None, Option(min=1, help="Keep only this many singular values of the features.")]
+Groups = Annotated[Path | None, Option(help="A table of feature and group, such as SNP and gene.")]
+Covariates = Annotated[list[str] | None, Option(help="Columns to adjust for and not rank, as in sex,batch.")]
+Exclude = Annotated[list[str] | None, Option(help="Columns to leave out, as in notes,date.")]
+Categorical = Annotated[list[str] | None, Option(help="Columns whose numbers are codes for categories.")]
+Maf = Annotated[float, Option(min=0, max=0.49, help="Keep markers with a minor allele frequency above this.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random step.")]
+Device = Annotated[str, Option(help="Where to compute: cpu, cuda or cuda:1.")]

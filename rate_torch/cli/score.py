@@ -1,0 +1,49 @@
+"""``rate-torch score``: a ranking from draws that were made elsewhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rate_torch.cli import options as o
+from rate_torch.cli.importance import FILES, finish
+from rate_torch.cli.terminal import Folder, command_line, device_named, step
+
+
+def score(
+    x: Annotated[Path, typer.Argument(metavar="X", help="The features: a table, genotypes, .npy or safetensors.")],
+    draws: Annotated[Path, typer.Argument(help="Draws of the noise-free f, one a row, at the rows of X in order.")],
+    out: o.Out,
+    variable: Annotated[str | None, typer.Option(help="Which variable or tensor in DRAWS is f.")] = None,
+    method: o.Method = o.MethodName.adaptive,
+    rank: o.Rank = None,
+    groups: o.Groups = None,
+    exclude: o.Exclude = None,
+    categorical: o.Categorical = None,
+    maf: o.Maf = 0.01,
+    device: o.Device = "cpu",
+    force: o.Force = False,
+) -> None:
+    """Rank features from posterior draws made elsewhere, such as in R or Stan.
+
+    \b
+    rate-torch score X.csv draws.npy --out results
+    rate-torch score X.csv stan_output.csv --variable f --method paper --out results
+    """
+    settings = {name: value for name, value in locals().items() if name not in ("x", "draws", "force")}
+    folder = Folder(out, FILES, force)
+    with step("Reading"):
+        from rate_torch.api import rate
+        from rate_torch.data.draws import read_draws
+        from rate_torch.data.study import Request, load_study
+        from rate_torch.views.report import Run
+
+        place = device_named(device)
+        request = Request(x, groups=groups, min_maf=maf, exclude=exclude or (), categorical=categorical or ())
+        study = load_study(request, need_header=False).prepared(place, standardise=False, in_memory=False)
+        values = read_draws(draws, len(study.X), variable)
+    with step("Ranking"):
+        result = rate(values, study.X, method=method.value, rank=rank, names=study.names, groups=study.groups)
+    summary = [f"Ranked {len(result.names):,} features from {result.n_draws:,} draws at {result.n_rows:,} rows."]
+    repeat = {"command": command_line("score", [x, draws], settings)}
+    finish(result, study, Run(summary=summary, notes=study.notes, settings=repeat), folder)
