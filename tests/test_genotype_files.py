@@ -75,6 +75,9 @@ def test_every_format_with_a_shuffled_phenotype_file(write, tmp_path):
 
 def test_traits_inside_the_formats_and_plinks_missing_code(tmp_path):
     assert_allclose(load_study(Request(rqtl(tmp_path), "Size")).y, Y)
+    cross = rqtl(tmp_path)
+    cross.write_text("An F2 cross\n\n" + cross.read_text().replace(",", ";"))
+    assert tuple(load_study(Request(cross, "Size")).names) == CLEANED.names
     bed, fam = plink(tmp_path), tmp_path / "a.fam"
     fam.write_text(fam.read_text().replace(f" {Y[0]}\n", " -9\n"))
     study = load_study(Request(bed, "pheno2", exclude=["rs0"]))

@@ -43,6 +43,7 @@ FORMS = {
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "semicolons.csv": TABLE.to_csv(sep=";", decimal=",", index=False),
     "quoted commas.csv": TABLE.to_csv(decimal=",", index=False),
+    "spellings.csv": CLEAN[:300] + CLEAN[300:].replace("Oslo", "OSLO.").replace("ã", "a\u0303"),
     "windows.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "titles.csv": "Trial results, final\nexported today\n\n" + CLEAN,
     "padded titles.csv": "Trial results,,,\n,,,\n" + CLEAN,
@@ -83,6 +84,11 @@ def test_other_spellings_of_numbers(cells, expected, tmp_path):
     assert_allclose(load(tmp_path, TABLE.assign(dose=cells * 15).to_csv(index=False)).X[:2, 0], expected)
 
 
+def test_points_group_thousands_beside_decimal_commas(tmp_path):
+    content = TABLE.assign(dose=["1.234", "12"] * 15).to_csv(index=False, sep=";", decimal=",")
+    assert_allclose(load(tmp_path, content).X[:2, 0], [1234, 12])
+
+
 def with_cell(column, value):
     table = TABLE.astype(object)
     table.loc[7, column] = value
@@ -98,6 +104,7 @@ def with_cell(column, value):
         ("a.csv", with_cell("body mass", "-Inf"), "row 9.*infinite"),
         ("a.csv", TABLE.assign(dose="12%").to_csv(index=False), "'12%' in row 2"),
         ("a.csv", TABLE.assign(dose=["1,234", "12"] * 15).to_csv(index=False), "decimal comma or a thousands"),
+        ("a.csv", CLEAN + "1,2,Total,3", "Row 32 .* summary"),
         ("a.csv", CLEAN[:-20], "Row 31 .* cut off"),
         ("a.csv", CLEAN.replace("body mass", "dose"), "several columns named 'dose'"),
         ("a.csv", CLEAN.replace("Outcome", "result"), "--target 'outcome' matches no"),

@@ -42,7 +42,7 @@ def read_draws(path: Path, n_rows: int, variable: str | None = None) -> Tensor:
         if fitting or variable is not None:
             names = by_variable[_chosen(fitting or list(by_variable), variable, path)]
     numbered = [re.fullmatch(r"(.*?)(\d+)\]?", name) for name in names]
-    if all(numbered) and len({match[1] for match in numbered if match}) == 1 and re.search(r"[.\[]", names[0]):
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
         names.sort(key=lambda name: int(re.findall(r"\d+", name)[-1]))
     columns = [parsed(table[name]) for name in names]
     if text := [column.name for column in columns if not pd.api.types.is_numeric_dtype(column)]:

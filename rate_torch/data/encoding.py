@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rate_torch.data.tables import as_text, looks_like_an_id, named_like_an_id, parsed
+from rate_torch.data.tables import as_labels, looks_like_an_id, named_like_an_id, parsed
 
 MAX_LEVELS = 200
 
@@ -28,14 +28,18 @@ def usable_columns(table: pd.DataFrame, categorical: Collection[str]) -> tuple[d
     columns, ids, empty = {}, [], []
     for label, cells in table.items():
         name = str(label)
-        values = as_text(cells) if name in categorical or named_like_an_id(name) else parsed(cells)
+        values = as_labels(cells) if name in categorical else cells if named_like_an_id(name) else parsed(cells)
         if name not in categorical and (named_like_an_id(name) or looks_like_an_id(values)):
             ids.append(name or "the row names")
-        elif values.count() == 0:
+        elif values.count() == 0 or (values.nunique() == 1 and not pd.api.types.is_numeric_dtype(values)):
             empty.append(name)
         else:
             columns[name] = values
-    notes = [f"Left out as {why}: {listed(names)}." for why, names in (("ids", ids), ("empty", empty)) if names]
+    notes = [
+        f"Left out as {why}: {listed(names)}."
+        for why, names in (("ids", ids), ("empty or one text throughout", empty))
+        if names
+    ]
     return columns, notes
 
 

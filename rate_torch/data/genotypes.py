@@ -1,7 +1,6 @@
 """Genotype files: PLINK, VCF, BIMBAM and R/qtl's csv."""
 
 import io
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rate_torch.data.sheets import MAX_BYTES, read_cells, read_text, require_file
+from rate_torch.data.sheets import MAX_BYTES, read_text, require_file
 
 
 @dataclass(frozen=True)
@@ -32,15 +31,13 @@ class Genotypes:
 
 
 def open_genotypes(path: Path) -> Genotypes | None:
-    """Open the file, or return None if it is in no genotype format."""
+    """Open the file, or return None if its name is that of no genotype format."""
     name = path.name.lower().removesuffix(".gz")
     if name.endswith((".bed", ".bim", ".fam")) or (not path.exists() and Path(f"{path}.bed").exists()):
         return _plink(path)
     if name.endswith((".vcf", ".bcf", ".vcf.bgz")):
         return _vcf(path)
-    if name.endswith((".geno", ".geno.txt", ".bimbam")):
-        return _bimbam(path)
-    return _rqtl(path) if name.endswith(".csv") and _is_rqtl(path) else None
+    return _bimbam(path) if name.endswith((".geno", ".geno.txt", ".bimbam")) else None
 
 
 def _markers(names: Any, chromosome: Any, position: Any) -> pd.DataFrame:
@@ -164,33 +161,23 @@ def _bimbam(path: Path) -> Genotypes:
     return Genotypes(_in_memory(calls), _markers(names, places[2].replace("NA", None), position), samples)
 
 
-def _is_rqtl(path: Path) -> bool:
-    """Its second row is blank under the traits and has a chromosome under every marker, in a few unbroken runs."""
-    if path.suffix.lower() != ".csv" or not path.is_file():
-        return False
-    with path.open(errors="replace") as file:
-        _, second, third = (
-            file.readline(2**24).replace(";", ",").replace('"', "").strip().split(",") for _ in range(3)
-        )
-    chromosomes = second[next((j for j, cell in enumerate(second) if cell.strip()), 0) :]
-    runs = 1 + sum(a != b for a, b in itertools.pairwise(chromosomes))
-    plain = all(cell.strip().isalnum() for cell in chromosomes) and runs == len(set(chromosomes)) < len(chromosomes)
-    return len(second) > len(chromosomes) and plain and (third[0] == "" or not third[-1].replace(".", "").isdigit())
-
-
-def _rqtl(path: Path) -> Genotypes:
-    cells = read_cells(path)
-    names, is_marker = cells.iloc[0], (cells.iloc[1] != "").to_numpy(bool)
-    has_map = (cells.iloc[2][~is_marker] == "").all()
-    body = cells.iloc[2 + has_map :].set_axis(names.tolist(), axis=1)
-    position = (
-        pd.to_numeric(cells.iloc[2][is_marker].str.replace(",", ".")) if has_map else np.nan * is_marker[is_marker]
-    )
+def cross_in(table: pd.DataFrame, path: Path) -> Genotypes | None:
+    """Return the R/qtl cross that a table holds, if any: markers have a chromosome, perhaps a position, then codes."""
+    if len(table) < 4 or not pd.api.types.is_string_dtype(table.iloc[:, -1]):
+        return None
+    first, second, *rest = (row.astype(str) for _, row in table.head(12).iterrows())
+    coded = np.all([row.str.fullmatch(r"[A-Z]{1,2}|-|not [A-Z]{2}|") for row in rest], axis=0)
+    called = np.any([row.str.fullmatch(r"(?!NA)[A-Z]+") for row in rest], axis=0)
+    if (first.str.fullmatch(r"(?i:chr)?\d+[A-Za-z]?") & coded & called).sum() < 2:
+        return None
+    is_marker = ((first != "") & coded).to_numpy(bool)
+    position = pd.to_numeric(second[is_marker].str.replace(",", "."), errors="coerce")
+    body = table.iloc[1 + int(position.notna().any()) :]
     codes, back = np.unique(body.loc[:, is_marker].to_numpy(str), return_inverse=True)
     doses = _doses([str(code) for code in codes], path)
     calls = np.array([doses[code] for code in codes], np.int8)[back.reshape(len(body), -1)]
     samples = body.loc[:, ~is_marker].rename(columns=lambda name: "IID" if name.lower() == "id" else name)
-    return Genotypes(_in_memory(calls.T), _markers(names[is_marker], cells.iloc[1][is_marker], position), samples)
+    return Genotypes(_in_memory(calls.T), _markers(table.columns[is_marker], first[is_marker], position), samples)
 
 
 def _doses(codes: list[str], path: Path) -> dict[str, int]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rate_torch.data.encoding import listed
 from rate_torch.data.sheets import read_cells
-from rate_torch.data.tables import as_text, named_like_an_id, read_table
+from rate_torch.data.tables import as_labels, named_like_an_id, read_table
 
 
 def _ids(table: pd.DataFrame, name: str) -> pd.Series:
@@ -70,13 +70,14 @@ def join_phenotypes(samples: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, ND
 def read_groups(path: Path, features: Collection[str]) -> tuple[dict[str, list[str]], list[str]]:
     """Return the features in each group, from a table of feature and group, and what did not match."""
     cells = read_table(path).astype(str) if path.suffix.lower() == ".parquet" else read_cells(path)
-    if cells.shape[1] == 3 and cells.iloc[0, 0] == "":  # R's row names
-        cells = cells.iloc[:, 1:]
-    if cells.shape[1] != 2:
-        raise ValueError(f"{path} must have two columns, a feature and its group, but has {cells.shape[1]}.")
+    cells = cells.iloc[:, 1:] if cells.shape[1] > 2 and cells.iloc[0, 0] == "" else cells  # R's row names
+    headed = [j for j in range(cells.shape[1]) if (cells.iloc[:5, j].str.lower().isin(["group", "gene"])).any()]
     known = cells.isin(set(features))
-    side = int(known.iloc[:, 1].sum() > known.iloc[:, 0].sum())
-    found, members, names = known.iloc[:, side], cells.iloc[:, side], as_text(cells.iloc[:, 1 - side])
+    side = int(known.sum().to_numpy().argmax())
+    others = [j for j in (headed if cells.shape[1] > 2 else range(cells.shape[1])) if j != side]
+    if len(others) != 1:
+        raise ValueError(f"{path} must have two columns, a feature and its group, or a column named group.")
+    found, members, names = known.iloc[:, side], cells.iloc[:, side], as_labels(cells.iloc[:, others[0]])
     if not found.any():
         raise ValueError(f"No feature in {path} is in the data, whose features include {list(features)[:3]}.")
     groups = {str(name): group.tolist() for name, group in members[found].groupby(names[found], sort=False)}

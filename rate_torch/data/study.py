@@ -15,10 +15,10 @@ from rate_torch.core.inputs import as_rows
 from rate_torch.core.source import Matrix
 from rate_torch.data.draws import ARRAYS, read_array
 from rate_torch.data.encoding import encode, usable_columns
-from rate_torch.data.genotypes import open_genotypes
+from rate_torch.data.genotypes import cross_in, open_genotypes
 from rate_torch.data.joining import join_phenotypes, read_groups
 from rate_torch.data.markers import Markers
-from rate_torch.data.tables import as_text, find_column, parsed, read_table
+from rate_torch.data.tables import as_labels, find_column, parsed, read_table
 
 MAX_CLASSES = 50
 
@@ -73,7 +73,10 @@ class Study:
 
 def load_study(request: Request, *, need_header: bool = True) -> Study:
     genotypes = open_genotypes(request.data)
-    table = _table(request.data, need_header) if genotypes is None else genotypes.samples
+    if genotypes is None:
+        table = _table(request.data, need_header)
+        genotypes = cross_in(table, request.data)
+    table = table if genotypes is None else genotypes.samples
     notes, used, key = list(genotypes.notes if genotypes else ()), np.arange(len(table)), None
     described = {str(name): column for name, column in table.items()}  # every column that an option may name
     if request.pheno is not None:
@@ -90,7 +93,7 @@ def load_study(request: Request, *, need_header: bool = True) -> Study:
     excluded = {*named_columns(request.exclude, [*described, *markers], "--exclude"), *covariates, key}
 
     def values_of(name: str) -> pd.Series:
-        values = as_text(described[name]) if name in categorical else parsed(described[name])
+        values = as_labels(described[name]) if name in categorical else parsed(described[name])
         return _without_plink_code(values) if genotypes else values
 
     study, known = Study(torch.empty(0), [], {}, notes), np.ones(len(used), bool)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,14 +19,14 @@ _MANTISSA = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
 _POINT, _COMMA = _MANTISSA.format(r"\."), _MANTISSA.format(",")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
 _DECORATED = f"{_POINT}|{_COMMA}|" + r"[-+(]*[$€£¥]? ?[-+]?\d[\d.,' " + "\xa0\u202f" + r"]*[%$€£)]*-?"
+_SUMMARY = r"((grand |sub)?totals?|sum|mean|average):?"
 _ID_NAME = re.compile(r"(?i:|id|[fi]id|#[fi]id|index|row ?\.?names?|unnamed: 0|.*[ _.-]id)|.*[a-z]I[dD]")
 
 
 def read_table(path: Path, *, need_header: bool = True) -> pd.DataFrame:
     """Return the table below any title rows, indexed by its rows in the file. Only Parquet's columns are typed."""
-    table = (
-        read_parquet(path) if path.suffix.lower() == ".parquet" else with_header(read_cells(path), path, need_header)
-    )
+    is_parquet = path.suffix.lower() == ".parquet"
+    table = read_parquet(path) if is_parquet else _regrouped(_with_header(read_cells(path), path, need_header))
     names = [" ".join(str(name).split()) for name in table.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{path} has several columns named {repeated[0]!r}. Give each column its own name.")
@@ -34,7 +35,7 @@ def read_table(path: Path, *, need_header: bool = True) -> pd.DataFrame:
     return table.set_axis(names, axis=1)
 
 
-def with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataFrame:
+def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataFrame:
     filled = (cells.head(50) != "").to_numpy(bool)
     # A title fills a few cells. A header fills all but perhaps that of the row names.
     is_header = filled[:, 1:].all(axis=1) | (filled.sum(axis=1) > max(0.75 * cells.shape[1], 2))
@@ -50,8 +51,39 @@ def with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataFr
     if (header.iloc[1:] == "").any():
         raise ValueError(f"A column of {path} has no name in row {cells.index[start]}. Name it or delete it.")
     body = cells.iloc[start + 1 :].set_axis(header.tolist(), axis=1)
+    last = body.iloc[-1].astype(str) if len(body) else header[:0]
+    for name in last.index[last.str.fullmatch(_SUMMARY, case=False)] if len(last) > 2 else ():
+        if (body[name] == last[name]).to_numpy().sum() == 1:
+            raise ValueError(f"Row {body.index[-1]} of {path} looks like a summary ({last[name]!r}). Delete it.")
     repeats = body.index[body.iloc[:, -1] == header.iloc[-1]]  # files joined end to end repeat their header
     return body.drop([row for row in repeats if body.loc[row].tolist() == header.tolist()])
+
+
+def _regrouped(table: pd.DataFrame) -> pd.DataFrame:
+    """In a table with decimal commas, take the points out of whole numbers such as 1.234."""
+    sample = pd.Series(table.head(20).to_numpy(object).ravel(), dtype="string")
+    if not sample.str.fullmatch(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)").any():
+        return table
+    table = table.copy()
+    for j in range(table.shape[1]):
+        if as_text(table.iloc[:, j]).dropna().str.fullmatch(r"[+-]?(0|[1-9]\d{0,2}(\.\d{3})*)").all():
+            table.isetitem(j, table.iloc[:, j].str.replace(".", "").array)
+    return table
+
+
+def as_labels(column: pd.Series) -> pd.Series:
+    """Return :func:`as_text` with one spelling for labels that differ in letter case, Unicode form or a full stop.
+
+    Labels of one or two letters keep their case, which tells the genotype Aa from AA.
+    """
+    text = as_text(column)
+    spellings: dict[str, str] = {}
+    for label in text.dropna().unique():
+        key = unicodedata.normalize("NFKC", label).rstrip(".")
+        spellings[label] = key.casefold() if len(key) > 2 else key
+    return (
+        text.groupby(text.map(spellings)).transform("first") if len(set(spellings.values())) < len(spellings) else text
+    )
 
 
 def find_column(wanted: str, names: Iterable[str], option: str) -> str:
@@ -113,11 +145,7 @@ def _words(text: pd.Series, known: pd.Series) -> pd.Series:
     lower = text.str.lower()
     if known.str.lower().isin(["true", "false"]).all():
         return (lower == "true").astype("float64")
-    return (
-        text.groupby(lower).transform("first")
-        if lower.nunique() < text.nunique() and known.str.len().min() > 2
-        else text
-    )
+    return as_labels(text)
 
 
 def _floats(text: pd.Series) -> pd.Series:

@@ -24,6 +24,7 @@ def mark_threshold(draw_line: Callable[..., Line2D], threshold: float) -> Line2D
 def label_rows(ax: Axes, names: pd.Series) -> None:
     """Name the rows of a plot from the top down."""
     ax.set_yticks(range(len(names)), [printable(name, 32) for name in names], **AS_TEXT)
+    ax.locator_params(axis="x", nbins=5)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -35,8 +36,7 @@ def plot_bars(table: pd.DataFrame, threshold: float, n_features: int, ax: Axes |
     ax.barh(places, table["rate"], color=[ABOVE if selected else BELOW for selected in table["selected"]])
     label_rows(ax, table["feature"])
     mark_threshold(ax.axvline, threshold)
-    ax.set_xlabel("RATE (share of the total KL divergence)")
+    ax.set_xlabel("RATE (dashed: equal importance, 1/p)")
     shown = f" (top {len(table)} of {n_features:,})" if len(table) < n_features else ""
     ax.set_title(f"Feature importance{shown}", loc="left")
-    ax.legend(loc="lower right", frameon=False)
     return ax

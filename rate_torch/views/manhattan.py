@@ -15,7 +15,7 @@ MANHATTAN_SIZE = (7.0, 3.2)
 def plot_manhattan(table: pd.DataFrame, threshold: float, ax: Axes | None = None) -> Axes:
     """Draw ``rate`` by ``chromosome``, in the order of ``position``, for a table that is sorted best first.
 
-    Markers are evenly spaced, so that those with no position still show, at the end of their chromosome.
+    Markers are evenly spaced, so that those with no position can stand where the file has them.
     """
     table = table.dropna(subset="chromosome").astype({"chromosome": str})
     if table.empty:
@@ -23,7 +23,8 @@ def plot_manhattan(table: pd.DataFrame, threshold: float, ax: Axes | None = None
     ax, start, ticks = ax or new_axes(MANHATTAN_SIZE), 0.0, {}
     chromosomes = sorted(table.groupby("chromosome"), key=lambda item: _natural(str(item[0])))
     for i, (name, markers) in enumerate(chromosomes):
-        markers = markers.sort_index().sort_values("position", kind="stable")
+        markers = markers.sort_index()
+        markers = markers.assign(position=markers["position"].ffill().bfill()).sort_values("position", kind="stable")
         places = pd.Series(range(len(markers)), markers.index) + start
         ax.plot(places, markers["rate"], ".", color=(ABOVE, BELOW)[i % 2], markersize=4, rasterized=True)
         if table.index[0] in markers.index:
