@@ -1,6 +1,6 @@
 """The singular value decomposition X = U D Vᵀ, taken from the smaller of X's two Gram matrices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rate_torch.core.design import Design
 from rate_torch.core.inputs import precision
-from rate_torch.core.linalg import EPS, Gram, block_length, gram_of, leading_eigen
+from rate_torch.core.linalg import EPS, Gram, block_length, concatenated, gram_of, leading_eigen
 
 #: A Gram matrix loses the small columns when the norms of the columns differ by more than this factor.
 _GRADED = 30.0
@@ -37,13 +37,13 @@ class Directions:
         """How many rows to ask for at once."""
         return block_length(max(self.matrix.shape))
 
-    def blocks(self) -> Iterator[Tensor]:
+    def dense(self, summary: Callable[[Tensor], Tensor] = lambda rows: rows) -> Tensor:
+        """Return all the rows, or a summary of each that is computed block by block."""
         if self.design is None:
-            return iter([self.matrix])
-        return (block.T @ self.matrix for block in self.design.column_blocks())
-
-    def dense(self) -> Tensor:
-        return torch.cat(list(self.blocks()))
+            return summary(self.matrix)
+        return concatenated(
+            (summary(block.T @ self.matrix) for block in self.design.column_blocks()), self.design.width
+        )
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,12 @@ class Factorisation:
             for _, block in design.row_blocks():
                 total.add(block.T)
             return total.matrix(), False
-        parts = []
-        for block in design.column_blocks():
+
+        def add(block: Tensor) -> Tensor:
             total.add(block)
-            parts.append(torch.linalg.vecdot(block, block, dim=0))
-        squares = torch.cat(parts)
+            return block.square().sum(0)
+
+        squares = concatenated(map(add, design.column_blocks()), design.width)
         return total.matrix(), bool(squares.max() > _GRADED**2 * squares[squares > 0].median())
 
     def extended(self, added: Tensor) -> "Factorisation":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.design import Design
-from rate_torch.core.linalg import gram_of, top_with_ties
+from rate_torch.core.linalg import concatenated, gram_of, top_with_ties
 
 Factors = tuple[int, ...]
 
@@ -23,10 +23,9 @@ _TWINS = 0.99
 
 def leading_features(design: Design, residual: Tensor) -> Tensor:
     """Return the columns with which the residual's mean rises, its mean bends, or its size grows."""
-    parts = []
-    for block in design.column_blocks():
-        parts.append(torch.cat([(residual @ block).square()[None], _square_scores(block, residual)]))
-    return torch.cat([top_with_ties(scores, SEARCHED // 3) for scores in torch.cat(parts, 1)]).unique()
+    blocks = design.column_blocks()
+    parts = (torch.stack([(residual @ x).square(), *_square_scores(x, residual)], 1) for x in blocks)
+    return torch.cat([top_with_ties(scores, SEARCHED // 3) for scores in concatenated(parts, design.width).T]).unique()
 
 
 def _square_scores(x: Tensor, residual: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.inputs import as_matrix, precision, require_finite_rows
-from rate_torch.core.linalg import BLOCK, Gram, block_length
+from rate_torch.core.linalg import BLOCK, Gram, block_length, concatenated
 from rate_torch.core.source import Matrix
 
 
@@ -24,14 +24,10 @@ class Scaling:
 
     @classmethod
     def of(cls, X: Matrix, *, standardise: bool) -> "Scaling":
-        step, parts = max(BLOCK // len(X), 16), []
-        for start in range(0, X.shape[1], step):
-            block = X[:, start : start + step]
-            mean = block.mean(0, dtype=torch.float64)
-            sd = (block - mean).square_().mean(0).sqrt()
-            parts.append((mean, sd, varying(block.amin(0), block.amax(0))))
-        mean, sd, varies = map(torch.cat, zip(*parts, strict=True))
-        return cls.from_summary(mean, sd, varies, standardise=standardise)
+        step = max(BLOCK // len(X), 16)
+        summaries = (_summary(X[:, start : start + step]) for start in range(0, X.shape[1], step))
+        mean, sd, varies = concatenated(summaries, X.shape[1]).T.contiguous()
+        return cls.from_summary(mean, sd, varies.bool(), standardise=standardise)
 
     @classmethod
     def from_summary(cls, mean: Tensor, sd: Tensor, varies: Tensor, *, standardise: bool) -> "Scaling":
@@ -42,6 +38,11 @@ class Scaling:
     def apply(self, X: Matrix, index: slice | Tensor = slice(None)) -> Tensor:
         """Return the chosen columns of X, rescaled, as a new float64 matrix."""
         return (X[:, index] - self.shift[index]).mul_(self.scale[index])
+
+
+def _summary(block: Tensor) -> Tensor:
+    mean = block.mean(0, dtype=torch.float64)
+    return torch.stack([mean, (block - mean).square_().mean(0).sqrt(), varying(block.amin(0), block.amax(0))], 1)
 
 
 def varying(low: Tensor, high: Tensor) -> Tensor:

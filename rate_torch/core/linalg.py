@@ -1,5 +1,7 @@
 """Small linear-algebra helpers that the rest of the core shares."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,20 @@ def block_length(width: int) -> int:
     return max(BLOCK // max(width, 1), _STRIP)
 
 
+def concatenated(parts: Iterable[Tensor], length: int) -> Tensor:
+    """Join results along their first axis as they come.
+
+    Small results that pile up between large freed blocks stop the allocator from reusing those, and cost gigabytes.
+    """
+    whole, start = None, 0
+    for part in parts:
+        whole = part.new_empty(length, *part.shape[1:]) if whole is None else whole
+        whole[start : start + len(part)] = part
+        start += len(part)
+    assert whole is not None
+    return whole
+
+
 class Gram:
     """A running sum of ``block @ block.T``. Only the lower triangle is computed, which halves the work."""
 
@@ -23,8 +39,9 @@ class Gram:
         self.lower = torch.zeros(size, size, dtype=torch.float64, device=device)
 
     def add(self, block: Tensor) -> "Gram":
-        for start in range(0, len(block), _STRIP):
-            stop = start + _STRIP
+        strip = _STRIP if len(block) > 4 * _STRIP else _STRIP // 2
+        for start in range(0, len(block), strip):
+            stop = start + strip
             self.lower[start:stop, :stop].addmm_(block[start:stop], block[:stop].T)
         return self
 

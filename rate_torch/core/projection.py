@@ -58,7 +58,7 @@ class Effects:
     def diagonals(self) -> tuple[Tensor, Tensor, Tensor]:
         """The diagonals of WWᵀ, Σ and Λ, from one pass over the design."""
         weights = torch.stack([torch.ones_like(self.variance), self.variance, 1 / self.variance], 1)
-        inside, variance, precision = torch.cat([block.square() @ weights for block in self.W.blocks()]).T
+        inside, variance, precision = self.W.dense(lambda rows: rows.square() @ weights).T
         rest = torch.where(inside < 1 - self.slack, 1 - inside, 0)
         return inside, variance + self.outside * rest, precision + self.outside_precision * rest
 

@@ -31,7 +31,7 @@ def usable_columns(table: pd.DataFrame, categorical: Collection[str]) -> tuple[d
         values = as_labels(cells) if name in categorical else cells if named_like_an_id(name) else parsed(cells)
         if name not in categorical and (named_like_an_id(name) or looks_like_an_id(values)):
             ids.append(name or "the row names")
-        elif values.count() == 0 or (values.nunique() == 1 and not pd.api.types.is_numeric_dtype(values)):
+        elif np.isnan(values.to_numpy()).all() if pd.api.types.is_numeric_dtype(values) else values.nunique() <= 1:
             empty.append(name)
         else:
             columns[name] = values
@@ -71,7 +71,7 @@ def encode(columns: dict[str, pd.Series]) -> Encoded:
     if gaps:
         where = listed([f"{name} ({count:,})" for name, count in gaps.items()])
         notes.append(f"Imputed {sum(gaps.values()):,} missing values by the column's mean: {where}.")
-    return Encoded(torch.from_numpy(np.hstack(parts)), names, groups, notes)
+    return Encoded(torch.from_numpy(np.vstack([part.T for part in parts]).T), names, groups, notes)
 
 
 def listed(names: list[str], limit: int = 8) -> str:

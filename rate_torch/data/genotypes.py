@@ -165,9 +165,10 @@ def cross_in(table: pd.DataFrame, path: Path) -> Genotypes | None:
     """Return the R/qtl cross that a table holds, if any: markers have a chromosome, perhaps a position, then codes."""
     if len(table) < 4 or not pd.api.types.is_string_dtype(table.iloc[:, -1]):
         return None
-    first, second, *rest = (row.astype(str) for _, row in table.head(12).iterrows())
-    coded = np.all([row.str.fullmatch(r"[A-Z]{1,2}|-|not [A-Z]{2}|") for row in rest], axis=0)
-    called = np.any([row.str.fullmatch(r"(?!NA)[A-Z]+") for row in rest], axis=0)
+    head = table.head(12).to_numpy(object).astype(str)
+    first, second, rest = pd.Series(head[0]), pd.Series(head[1]), pd.Series(head[2:].ravel())
+    coded = rest.str.fullmatch(r"[A-Z]{1,2}|-|not [A-Z]{2}|").to_numpy(bool).reshape(head[2:].shape).all(axis=0)
+    called = (np.char.isupper(head[2:]) & (head[2:] != "NA")).any(axis=0)
     if (first.str.fullmatch(r"(?i:chr)?\d+[A-Za-z]?") & coded & called).sum() < 2:
         return None
     is_marker = ((first != "") & coded).to_numpy(bool)

@@ -34,13 +34,14 @@ class Markers(ColumnSource):
     @classmethod
     def filtered(cls, genotypes: Genotypes, samples: NDArray[Any], min_maf: float) -> tuple["Markers", list[str]]:
         """Return the markers whose minor allele frequency is above the minimum, and what was done, in words."""
-        everything, kept, n_missing = np.arange(len(genotypes.markers)), [], 0
+        everything, n_missing = np.arange(len(genotypes.markers)), 0
+        kept = np.zeros(len(everything), bool)
         for index in np.array_split(everything, len(everything) // block_length(len(samples)) + 1):
             block = torch.from_numpy(genotypes.read(samples, index))
             common = (minor_allele_frequency(block) > min_maf) & ~_one_value(block)
-            kept.append(index[common.numpy()])
+            kept[index] = common.numpy()
             n_missing += int(block.isnan().sum(0)[common].sum())
-        markers = cls(genotypes, samples, np.concatenate(kept), slice(None))
+        markers = cls(genotypes, samples, everything[kept], slice(None))
         if len(markers.kept) == 0:
             raise ValueError(f"No marker has a minor allele frequency above {min_maf}. Check the file, or lower --maf.")
         dropped = len(everything) - len(markers.kept)

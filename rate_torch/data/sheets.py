@@ -10,16 +10,20 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.compute
 import pyarrow.csv
 import python_calamine
+from numpy.typing import NDArray
 
 #: The most bytes in a table file, packed or unpacked, and in an unpacked workbook.
 MAX_BYTES, MAX_WORKBOOK_BYTES = 2**30, 2**28
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 60
+_TEXT = pyarrow.large_string()
 
 
 def require_file(path: Path, limit: int | None = MAX_BYTES) -> None:
@@ -72,13 +76,19 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 def read_cells(path: Path) -> pd.DataFrame:
     """Return the cells as stripped text, indexed by their row in the file. Empty rows and columns are left out."""
-    cells = _workbook(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
-    cells = pd.DataFrame({j: column.str.strip() for j, column in cells.items()}, index=cells.index)
-    filled = cells != ""
-    return cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    table, rows = _workbook(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
+    # In Arrow, because on a wide table pandas takes longer over each column than parsing did.
+    columns = [pyarrow.compute.utf8_trim_whitespace(column) for column in table.columns]
+    filled = np.array([pyarrow.compute.binary_length(column).to_numpy() > 0 for column in columns])
+    kept = filled.any(axis=0)
+    columns = [
+        column if kept.all() else column.filter(kept) for column in itertools.compress(columns, map(np.any, filled))
+    ]
+    arrays = {j: pd.arrays.ArrowStringArray(column) for j, column in enumerate(columns)}
+    return pd.DataFrame(arrays, rows[kept], copy=False)
 
 
-def _workbook(path: Path) -> pd.DataFrame:
+def _workbook(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
     require_file(path)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -92,12 +102,13 @@ def _workbook(path: Path) -> pd.DataFrame:
             f"{path} must have one sheet with a table, but has {list(tables)}. Save that sheet on its own."
         )
     (sheet,) = tables.values()
-    return sheet.fillna("").set_axis(sheet.index + 1)
+    columns = {str(j): pyarrow.array(column.fillna("").tolist(), _TEXT) for j, column in sheet.items()}
+    return pyarrow.table(columns), sheet.index.to_numpy() + 1
 
 
-def _delimited(path: Path) -> pd.DataFrame:
+def _delimited(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
     text = read_text(path)
-    sample = list(itertools.islice(io.StringIO(text[: 2**25], newline=None), 2 * _SAMPLE_LINES))
+    sample = list(itertools.islice(io.StringIO(text[: 2**23], newline=None), 2 * _SAMPLE_LINES))
     separator, width = _dialect([line for line in sample if line.strip() and line[0] != "#"][:_SAMPLE_LINES], path)
     if separator == " ":  # any run of blanks, as in PLINK's files
         text = "\n".join(" ".join(line.split()) for line in text.splitlines())
@@ -111,23 +122,25 @@ def _delimited(path: Path) -> pd.DataFrame:
     try:
         table = pyarrow.csv.read_csv(
             pyarrow.py_buffer(text.encode()),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=2**24),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=2**27),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=keep_aside
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, _TEXT)),
         )
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} is not a table that can be read. ({error})") from error
-    cells = table.to_pandas(types_mapper={pyarrow.string(): pd.StringDtype("pyarrow")}.get)
-    cells.index = pd.RangeIndex(1, len(cells) + len(odd) + 1).difference(list(odd))
-    return _with_odd_rows(cells, odd, path)
+    return _with_odd_rows(table, odd, path)
 
 
-def _with_odd_rows(cells: pd.DataFrame, odd: dict[int, list[str]], path: Path) -> pd.DataFrame:
-    """Account for the rows with another number of cells: titles, and a header that lacks R's row-name column."""
-    width, used = cells.shape[1], cells.index[(cells.iloc[:, -2:] != "").any(axis=1)]
-    first, header = used[0] if len(used) else 0, None
+def _with_odd_rows(table: pyarrow.Table, odd: dict[int, list[str]], path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
+    """Account for the rows with another number of cells: titles, and a header that lacks R's row-name column.
+
+    Returns the table, and the place in the file of each of its rows.
+    """
+    width, rows = table.num_columns, np.setdiff1d(np.arange(len(table) + len(odd)) + 1, list(odd))
+    used = rows[np.any([column.to_numpy() != "" for column in table.columns[-2:]], axis=0)]
+    first, header = used[0] if len(used) else 0, 0
     for number, row in odd.items():
         if number > first and any(cell.strip() for cell in row):
             raise ValueError(
@@ -135,8 +148,11 @@ def _with_odd_rows(cells: pd.DataFrame, odd: dict[int, list[str]], path: Path) -
                 "off, or a value may hold the separator without quotes. Mend or delete that row."
             )
         if number < first and len(row) == width - 1 > 1:
-            header = pd.DataFrame([["", *row]], index=[number], columns=cells.columns).astype(cells.dtypes)
-    return cells if header is None else pd.concat([header, cells[cells.index >= first]])
+            header = number
+    if not header:
+        return table, rows
+    top = pyarrow.table([pyarrow.array([cell], _TEXT) for cell in ("", *odd[header])], table.column_names)
+    return pyarrow.concat_tables([top, table.filter(rows >= first)]), np.r_[header, rows[rows >= first]]
 
 
 def _dialect(lines: list[str], path: Path) -> tuple[str, int]:

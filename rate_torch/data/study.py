@@ -104,9 +104,9 @@ def load_study(request: Request, *, need_header: bool = True) -> Study:
     study.covariates = {name: values_of(name)[known] for name in covariates}
 
     if genotypes is None:
-        features = table.iloc[used].drop(columns=[name for name in table.columns if name in excluded])
+        features = (table if len(used) == len(table) else table.iloc[used]).drop(columns=list(excluded & {*table}))
         columns, left_out = usable_columns(features, categorical)
-        encoded = encode({name: values[known] for name, values in columns.items()})
+        encoded = encode(columns if known.all() else {name: values[known] for name, values in columns.items()})
         study.X, study.names, study.groups = encoded.X, encoded.names, encoded.groups
         notes += left_out + encoded.notes
     else:

@@ -36,7 +36,7 @@ def read_table(path: Path, *, need_header: bool = True) -> pd.DataFrame:
 
 
 def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataFrame:
-    filled = (cells.head(50) != "").to_numpy(bool)
+    filled = cells.head(50).to_numpy(object) != ""
     # A title fills a few cells. A header fills all but perhaps that of the row names.
     is_header = filled[:, 1:].all(axis=1) | (filled.sum(axis=1) > max(0.75 * cells.shape[1], 2))
     if not is_header.any():
@@ -56,7 +56,8 @@ def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataF
         if (body[name] == last[name]).to_numpy().sum() == 1:
             raise ValueError(f"Row {body.index[-1]} of {path} looks like a summary ({last[name]!r}). Delete it.")
     repeats = body.index[body.iloc[:, -1] == header.iloc[-1]]  # files joined end to end repeat their header
-    return body.drop([row for row in repeats if body.loc[row].tolist() == header.tolist()])
+    repeated = [row for row in repeats if body.loc[row].tolist() == header.tolist()]
+    return body.drop(repeated) if repeated else body
 
 
 def _regrouped(table: pd.DataFrame) -> pd.DataFrame:
@@ -109,7 +110,7 @@ def parsed(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return _finite(column.astype("float64"))
     try:
-        return _finite(_floats(column))
+        return _finite(_floats(column if isinstance(column.dtype, pd.StringDtype) else as_text(column)))
     except pyarrow.ArrowException:
         pass
     text = as_text(column).str.replace("−", "-")
@@ -149,8 +150,8 @@ def _words(text: pd.Series, known: pd.Series) -> pd.Series:
 
 
 def _floats(text: pd.Series) -> pd.Series:
-    values = pyarrow.array(text.astype(pd.StringDtype("pyarrow"))).cast(pyarrow.float64())
-    return pd.Series(values.to_numpy(zero_copy_only=False), text.index, name=text.name)
+    values = pyarrow.array(text.array).cast(pyarrow.float64())
+    return pd.Series(values.to_numpy(zero_copy_only=False), text.index, name=text.name, copy=False)
 
 
 def _finite(numbers: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Covariance functions on standardised rows."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rate_torch.core.design import Design
 from rate_torch.core.inputs import as_tensor, require_count, require_finite
+from rate_torch.core.linalg import block_length
 
 #: A user's own kernel maps standardised rows (n, p) and (m, p) to their covariances (n, m).
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
@@ -78,7 +80,7 @@ def _inner_products(first: Design, second: Design) -> Tensor:
     if first is second:
         return first.row_gram()
     total = first.scaling.scale.new_zeros(first.n_rows, second.n_rows)
-    for index in torch.arange(first.width, device=total.device).split(2048):
+    for index in torch.arange(first.width, device=total.device).split(block_length(max(first.n_rows, second.n_rows))):
         total.addmm_(first.columns(index), second.columns(index).T)
     return total
 
@@ -92,7 +94,7 @@ def _squared_distances(first: Design, second: Design) -> Tensor:
 
 
 def _norms(design: Design) -> Tensor:
-    return torch.stack([block.square_().sum(1) for block in design.column_blocks()]).sum(0)
+    return functools.reduce(torch.add, (block.square_().sum(1) for block in design.column_blocks()))
 
 
 def _checked(matrix: Tensor, first: Design, second: Design) -> Tensor:
