@@ -9,8 +9,8 @@ from torch import Tensor
 
 from rate_torch.core.centrality import require_full_rank
 from rate_torch.explaining import Evaluation, Sampling, draw_rows, fit_posterior, shared_example
+from rate_torch.isolation import seeded
 from rate_torch.posteriors import Posterior, UntrainedError, as_posterior
-from rate_torch.posteriors.isolation import seeded
 from rate_torch.processes import Processes
 from rate_torch.result import RateResult
 from rate_torch.rows import Selector

@@ -12,8 +12,8 @@ from rate_torch.core.memory import require_memory
 from rate_torch.core.moments import Moments
 from rate_torch.core.pipeline import Fit, fit_outputs
 from rate_torch.core.stream import Plan, RowSums, fit_moments, require_room, sample_index, sample_size
+from rate_torch.isolation import plain_inference, seeded
 from rate_torch.posteriors import Posterior
-from rate_torch.posteriors.isolation import plain_inference, seeded
 from rate_torch.processes import Processes
 from rate_torch.rows import Rows, batch_size_for
 from rate_torch.scoring import Options

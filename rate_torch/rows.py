@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data
 
 from rate_torch.core.inputs import as_rows, as_tensor, require_finite_rows
 from rate_torch.features import column_names
+from rate_torch.isolation import seeded
 
 #: Chooses a part of a batch or of a model's output: a position, a key, or a function.
 Selector = int | str | Callable[[Any], Any]
@@ -161,10 +163,9 @@ class LoaderRows(Rows):
             held.append(inputs_of(batch, self.inputs))
             require_finite_rows(held[-1])
             if sum(map(len, held)) >= size:
-                *full, rest = torch.cat(held).split(size)
-                yield from full
-                held = [rest] if len(rest) < size else []
-                yield from [] if held else [rest]
+                blocks = list(torch.cat(held).split(size))
+                held = [blocks.pop()] if len(blocks[-1]) < size else []
+                yield from blocks
         if held:
             yield torch.cat(held)
 
@@ -214,8 +215,9 @@ def _indices(loader: data.DataLoader[Any]) -> Sequence[int]:
         return range(len(dataset))
     if isinstance(sampler, data.WeightedRandomSampler):
         return sampler.weights.nonzero()[:, 0].tolist()
-    drawn = copy.deepcopy(sampler, {id(dataset): dataset})
-    return sorted({int(i) for item in drawn for i in torch.as_tensor(item).reshape(-1).tolist()})
+    with seeded(0):  # a sampler draws from its own generator, or from the global one
+        drawn = list(copy.deepcopy(sampler, {id(dataset): dataset}))
+    return sorted({int(i) for item in drawn for i in np.ravel(item)})
 
 
 def _holds_tensors(dataset: Any) -> bool:

@@ -5,27 +5,28 @@ import io
 import itertools
 import random
 
+import gpytorch
 import numpy as np
 import pandas as pd
 import pyro
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
 import rate_torch as rt
 from rate_torch.callbacks import RATECallback
 from rate_torch.models import BayesianMLP
 from rate_torch.posteriors import LastLayerLaplace, MCDropout
-from tests.gp_models import pyro_gp
-from tests.modules import DropoutModule, Elbo, ElboModule, GPModule, ManualSVI
+from tests.gp_models import Exact, Variational, pyro_gp
+from tests.modules import DropoutModule, Elbo, ElboModule, GPModule, ManualSVI, Steps
 from tests.pyro_models import X, Y
 from tests.training import QUIET, fit, loader, trainer
 
@@ -79,6 +80,43 @@ def test_frozen_layers_and_persistent_workers_are_not_disturbed():
     watched = run(callback, EarlyStopping("rate/ess", patience=99))
     assert_close(watched.state_dict(), run().state_dict(), atol=0, rtol=0)
     assert_explains(callback, MCDropout(watched))
+
+
+def test_a_sampler_over_a_subset_is_followed_and_not_disturbed():
+    def run(*callbacks):
+        torch.manual_seed(1)
+        return fit(ElboModule(), *callbacks, data=loader(shuffle=None, sampler=SubsetRandomSampler(range(50))))
+
+    callback = RATECallback(1)
+    watched = run(callback)
+    assert_explains(callback, watched, X[:50])
+    weights = copy.deepcopy(watched.state_dict())
+    pyro.clear_param_store()
+    assert_close(weights, run().state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("make", [Exact, Variational])
+def test_a_gpytorch_model_is_found_and_trains_as_without(make):
+    class Module(Steps, LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.gp = make()
+            exact = make is Exact
+            likelihood = self.gp.likelihood if exact else gpytorch.likelihoods.GaussianLikelihood()
+            kind = gpytorch.mlls.ExactMarginalLogLikelihood if exact else gpytorch.mlls.VariationalELBO
+            self.objective = kind(likelihood, self.gp, *[] if exact else [len(X)])
+
+        def loss(self, x, y):
+            return -self.objective(self.gp(x), y)
+
+    def run(*callbacks):
+        torch.manual_seed(1)
+        return fit(Module(), *callbacks, data=loader(batch_size=80, shuffle=False), epochs=6)
+
+    callback = RATECallback(2)
+    watched = run(callback)
+    assert_close(watched.state_dict(), run().state_dict(), atol=0, rtol=0)
+    assert_explains(callback, watched)
 
 
 class Stream(IterableDataset):

@@ -22,8 +22,8 @@ def demo(
     from torch.utils.data import DataLoader, TensorDataset
 
     from rate_torch.callbacks import RATECallback
+    from rate_torch.isolation import seeded
     from rate_torch.models import BayesianMLP
-    from rate_torch.posteriors.isolation import seeded
     from rate_torch.training import train_quietly
     from rate_torch.views.bars import bars_size
     from rate_torch.views.figures import file_axes

@@ -1,6 +1,6 @@
 """From the columns of a table to a matrix of features."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,11 +23,12 @@ class Encoded:
     notes: list[str] = field(default_factory=list)
 
 
-def usable_columns(table: pd.DataFrame, categorical: Collection[str]) -> tuple[dict[str, pd.Series], list[str]]:
+def usable_columns(
+    table: Mapping[str, pd.Series], categorical: Collection[str]
+) -> tuple[dict[str, pd.Series], list[str]]:
     """Parse each column, leaving out ids and empty ones. Returns the columns, and what was left out, in words."""
     columns, ids, empty = {}, [], []
-    for label, cells in table.items():
-        name = str(label)
+    for name, cells in table.items():
         values = as_labels(cells) if name in categorical else cells if named_like_an_id(name) else parsed(cells)
         if name not in categorical and (named_like_an_id(name) or looks_like_an_id(values)):
             ids.append(name or "the row names")

@@ -169,9 +169,9 @@ def cross_in(table: pd.DataFrame, path: Path) -> Genotypes | None:
     first, second, rest = pd.Series(head[0]), pd.Series(head[1]), pd.Series(head[2:].ravel())
     coded = rest.str.fullmatch(r"[A-Z]{1,2}|-|not [A-Z]{2}|").to_numpy(bool).reshape(head[2:].shape).all(axis=0)
     called = (np.char.isupper(head[2:]) & (head[2:] != "NA")).any(axis=0)
-    if (first.str.fullmatch(r"(?i:chr)?\d+[A-Za-z]?") & coded & called).sum() < 2:
+    if (first.str.fullmatch(r"(?i:chr)?\d+[A-Za-z]?").to_numpy(bool) & coded & called).sum() < 2:
         return None
-    is_marker = ((first != "") & coded).to_numpy(bool)
+    is_marker = (head[0] != "") & coded
     position = pd.to_numeric(second[is_marker].str.replace(",", "."), errors="coerce")
     body = table.iloc[1 + int(position.notna().any()) :]
     codes, back = np.unique(body.loc[:, is_marker].to_numpy(str), return_inverse=True)

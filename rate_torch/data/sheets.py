@@ -54,7 +54,7 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is cut off or is not a gzip file. Copy it again.") from error
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. If it is a table, save it as 'CSV UTF-8' or as .xlsx.") from error
-    if "\0" in text or not text.strip():
+    if "\0" in text or not text or text.isspace():
         raise ValueError(f"{path} is empty or is not UTF-8 text. If it is a table, save it as 'CSV UTF-8' or as .xlsx.")
     return text
 

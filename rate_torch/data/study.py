@@ -78,12 +78,13 @@ def load_study(request: Request, *, need_header: bool = True) -> Study:
         genotypes = cross_in(table, request.data)
     table = table if genotypes is None else genotypes.samples
     notes, used, key = list(genotypes.notes if genotypes else ()), np.arange(len(table)), None
-    described = {str(name): column for name, column in table.items()}  # every column that an option may name
+    # The data's own columns, and every column that an option may name.
+    own = described = {str(name): column for name, column in table.items()}
     if request.pheno is not None:
         joined, matched, key, join_notes = join_phenotypes(table, request.pheno)
         notes, used = notes + join_notes, used[matched]
-        described = {name: column[matched] for name, column in described.items()}
-        described |= {str(name): column for name, column in joined.items()}
+        own = {name: column[matched] for name, column in own.items()}
+        described = own | {str(name): column for name, column in joined.items()}
     if request.target is not None and not described.keys() - {"IID"}:
         raise ValueError(f"{request.data} holds no traits. Pass a table of them with --pheno.")
 
@@ -104,7 +105,7 @@ def load_study(request: Request, *, need_header: bool = True) -> Study:
     study.covariates = {name: values_of(name)[known] for name in covariates}
 
     if genotypes is None:
-        features = (table if len(used) == len(table) else table.iloc[used]).drop(columns=list(excluded & {*table}))
+        features = {name: column for name, column in own.items() if name not in excluded}
         columns, left_out = usable_columns(features, categorical)
         encoded = encode(columns if known.all() else {name: values[known] for name, values in columns.items()})
         study.X, study.names, study.groups = encoded.X, encoded.names, encoded.groups

@@ -108,7 +108,7 @@ def as_text(column: pd.Series) -> pd.Series:
 def parsed(column: pd.Series) -> pd.Series:
     """Return the column as float64 if it holds numbers, and otherwise as text. A mixture is an error."""
     if pd.api.types.is_numeric_dtype(column):
-        return _finite(column.astype("float64"))
+        return _finite(column if column.dtype == np.float64 else column.astype("float64"))
     try:
         return _finite(_floats(column if isinstance(column.dtype, pd.StringDtype) else as_text(column)))
     except pyarrow.ArrowException:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from rate_torch.api import draw
 from rate_torch.core.inputs import require_count, require_finite
+from rate_torch.isolation import seeded
 from rate_torch.models.bnn_network import Network
 from rate_torch.models.prediction import Prediction, mixture_interval, require_level
 from rate_torch.posteriors import UntrainedError
-from rate_torch.posteriors.isolation import seeded
 from rate_torch.rows import Rows
 from rate_torch.training import training_rows
 

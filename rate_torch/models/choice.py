@@ -11,9 +11,9 @@ from torch.utils import data
 from rate_torch.api import draw, explain, rate
 from rate_torch.core.design import Scaling
 from rate_torch.core.source import Matrix
+from rate_torch.isolation import seeded
 from rate_torch.models.gp import BKRR, GPRegression
 from rate_torch.models.inputs import MAX_DENSE_ROWS, require_dense
-from rate_torch.posteriors.isolation import seeded
 from rate_torch.result import RateResult
 
 TITLES = {

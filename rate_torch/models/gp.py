@@ -18,6 +18,7 @@ from rate_torch.core.design import Design, design_of
 from rate_torch.core.inputs import require_count
 from rate_torch.core.moments import Moments
 from rate_torch.features import column_names
+from rate_torch.isolation import seeded
 from rate_torch.models.gibbs import Prior, sample_variances
 from rate_torch.models.gp_posterior import Weights, eigenbasis
 from rate_torch.models.inputs import Covariates, new_rows, require_dense, require_same_columns, targets
@@ -25,7 +26,6 @@ from rate_torch.models.kernels import Kernel, KernelFunction, require_positive
 from rate_torch.models.prediction import Prediction, require_level
 from rate_torch.posteriors.base import Sampler, UntrainedError
 from rate_torch.posteriors.gaussian import Component, Gaussian, GaussianPosterior
-from rate_torch.posteriors.isolation import seeded
 
 _BATCH_ROWS = 1024
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rate_torch.core.inputs import float64_device, require_finite
 from rate_torch.core.moments import Moments
-from rate_torch.posteriors.isolation import evaluating
+from rate_torch.isolation import evaluating
 
 #: Maps a batch of b rows to draws of shape (T, b) or (T, b, C).
 Sampler = Callable[[Tensor], Tensor]

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.inputs import as_tensor
+from rate_torch.isolation import seeded
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import is_rowwise
-from rate_torch.posteriors.isolation import seeded
 
 
 class DrawFunction(Posterior):

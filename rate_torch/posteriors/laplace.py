@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from rate_torch.core.inputs import as_tensor, float64_device, precision, require_finite
 from rate_torch.core.moments import Moments
+from rate_torch.isolation import plain_inference, seeded
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import output_rows, require_rowwise
-from rate_torch.posteriors.isolation import plain_inference, seeded
 from rate_torch.posteriors.laplace_curvature import Curvature
 from rate_torch.rows import Rows, Selector
 

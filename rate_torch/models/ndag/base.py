@@ -14,12 +14,12 @@ from torch import Tensor
 from rate_torch.core.design import varying
 from rate_torch.core.inputs import require_count, require_finite
 from rate_torch.core.memory import require_memory
+from rate_torch.isolation import seeded
 from rate_torch.models.ndag.engine import Chains, sample
 from rate_torch.models.ndag.fitted import Fitted
 from rate_torch.models.ndag.priors import Prior, PriorName
 from rate_torch.models.ndag.splines import Basis, without_intercept
 from rate_torch.posteriors.base import UntrainedError
-from rate_torch.posteriors.isolation import seeded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
