@@ -161,6 +161,15 @@ def test_a_modest_feature_beats_null_decoys(decoy):
     assert firsts >= 18
 
 
+def test_a_weak_product_does_not_outshine_a_strong_effect_that_near_copies_share():
+    sources = normal(600, 12)
+    X = sources.repeat_interleave(16, 1) + 0.5 * normal(600, 192, seed=1)
+    f = X[:, :16].mean(1) + 0.2 * X[:, 16] * X[:, 32] + 0.4 * normal(600, seed=2)
+    result = rt.rate(draws_around(f, sd=0.1), X)
+    assert result.interactions
+    assert result.rate[:16].sum() > 2 * result.rate[16:48].sum()
+
+
 def test_a_group_holds_the_terms_of_its_columns():
     draws, X = curved_problem()
     result = rt.rate(draws, X, groups={"pair": [2, 3], "nulls": [4, 5, 6]})

@@ -5,7 +5,7 @@ matrix, so that adding a term is ordinary least squares and X is not factorised 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -15,7 +15,7 @@ from rate_torch.core.basis import Factorisation
 from rate_torch.core.candidates import SEARCHED, Candidates, Factors, leading_features
 from rate_torch.core.evidence import one_degree
 from rate_torch.core.linalg import top_with_ties
-from rate_torch.core.projection import ridge
+from rate_torch.core.projection import redundancy, ridge
 from rate_torch.core.terms import MAX_WIDTH, Term
 
 #: A term passes when its p-value, times the number of possible terms of its kind, is below this.
@@ -81,7 +81,9 @@ class TermSearch:
                 break
             spent |= new
             residual = whiten(left[None])[0]
-        return [entry.term for entry in accepted]
+        # Near copies of a column share its effect, but a term has no copies. At full size it would outshine them.
+        size = redundancy(d, n) ** -0.5
+        return [replace(entry.term, weights=size * entry.term.weights) for entry in accepted]
 
     def _fit(self, factors: Factors) -> tuple[Term, Tensor]:
         x = self.design.columns(self.features.new_tensor(factors))

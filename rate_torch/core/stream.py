@@ -158,8 +158,8 @@ class RowSums:
                 cross = cross + averages[:, None] * totals
             else:
                 gram = gram - totals[:, None] * totals / n
-                scale = (gram.diagonal() / n).rsqrt()
-                scale[:p] = torch.where(varies, scale[:p], 0)
+                scale = torch.ones_like(totals)
+                scale[:p] = scaling.scale / plan.scaling.scale
                 gram, cross, totals, averages = (gram * scale * scale[:, None], cross * scale, 0 * totals, 0 * averages)
             if plan.terms[c]:
                 basis = self._basis(gram, p)

@@ -21,7 +21,8 @@ MAX_WIDTH = _MAX_KNOTS + 2
 class Term:
     """The curvature of one feature, or the product of two or three.
 
-    Its columns are orthonormal, and orthogonal to 1 and to its factors, on the rows that it was fitted to.
+    On the rows that it was fitted to, its columns have one norm and are orthogonal to each other, to 1 and to
+    its factors.
     A term that adds nothing to them, such as the curvature of a binary feature, has no columns.
 
     Attributes:
