@@ -170,6 +170,14 @@ def test_a_weak_product_does_not_outshine_a_strong_effect_that_near_copies_share
     assert result.rate[:16].sum() > 2 * result.rate[16:48].sum()
 
 
+def test_many_copies_of_each_feature_still_get_their_terms():
+    draws, X = curved_problem()
+    copies = {f"copies of {j}": range(j, 100, 5) for j in range(5)}
+    result = rt.rate(draws, X[:, :5].repeat(1, 20), groups=copies)
+    assert (result.nonlinear, result.interactions) == (("copies of 1",), (("copies of 2", "copies of 3"),))
+    assert result.top(5)[-1] == "copies of 4"
+
+
 def test_a_group_holds_the_terms_of_its_columns():
     draws, X = curved_problem()
     result = rt.rate(draws, X, groups={"pair": [2, 3], "nulls": [4, 5, 6]})

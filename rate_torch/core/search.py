@@ -20,7 +20,8 @@ from rate_torch.core.terms import MAX_WIDTH, Term
 
 #: A term passes when its p-value, times the number of possible terms of its kind, is below this.
 _LEVEL = 0.01
-_MAX_COLUMNS = 256
+#: The most independent columns that terms may add, and the most with the copies that duplicated features bring.
+_MAX_RANK, _MAX_COLUMNS = 256, 2048
 _MAX_ROUNDS = 8
 
 
@@ -111,25 +112,27 @@ class _Selection:
         """Start from the first terms of the pool. Return the terms that remain, and the whitened residual."""
         accepted = torch.arange(len(self.pool), device=self.target.device) < n_accepted
         closed = accepted.clone()
-        budget = min(_MAX_COLUMNS, len(self.target) // 3)
+        budget = min(_MAX_RANK, len(self.target) // 3)
         while True:
-            strength, passes, residual = self._test(accepted)
+            strength, passes, residual, rank = self._test(accepted)
             failing, passing = accepted & ~passes, ~closed & passes
             if failing.any():
                 accepted[top_with_ties(failing / (1 + strength), 1)] = False
             elif passing.any():
                 best = top_with_ties(passing * (1 + strength), 1)
                 closed[best] = True
-                accepted[best] = bool(self.widths[accepted].sum() + self.widths[best].sum() <= budget)
+                columns = self.widths[accepted].sum() + self.widths[best].sum()
+                accepted[best] = bool(rank + self.widths[best].max() <= budget and columns <= _MAX_COLUMNS)
             else:
                 return [self.pool[i] for i in accepted.nonzero()[:, 0].tolist()], residual
 
-    def _test(self, accepted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each term's strength, whether it passes, and the residual of the accepted terms' fit."""
+    def _test(self, accepted: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+        """Return each term's strength and whether it passes, and the residual and rank of the accepted terms' fit."""
         inside = accepted.repeat_interleave(self.widths).nonzero()[:, 0]
         inverse = torch.linalg.pinv(self.gram[inside][:, inside], hermitian=True, rtol=1e-10)
         residual = self.target - inverse @ self.products[inside] @ self.columns[inside]
-        variance = residual @ residual / (len(residual) - 1 - len(inside))
+        rank = round(float((inverse * self.gram[inside][:, inside]).sum()))
+        variance = residual @ residual / max(len(residual) - 1 - rank, 1)
 
         # Each row makes a column's statistic from the products: a score if it is out, a coefficient if it is in.
         contrast = torch.eye(len(self.gram), dtype=residual.dtype, device=residual.device)
@@ -149,7 +152,7 @@ class _Selection:
         degrees = self.widths.double()
         passes = torch.special.gammaincc(degrees / 2, chi_square / 2) * self.rivals < _LEVEL
         strength = (one_degree(chi_square, degrees) - 2 * self.rivals.log()).clamp(min=0) + 1e-3 * chi_square
-        return strength, passes, residual
+        return strength, passes, residual, rank
 
     def _uneven_noise(self, contrast: Tensor, residual: Tensor, variance: Tensor) -> Tensor:
         """Return the variance that a product gains because the residual is large where the product is.
