@@ -116,19 +116,14 @@ class Factorisation:
         self.basis = basis.truncated(rank)
 
     def _gram(self) -> tuple[Tensor, bool]:
-        design = self.design
-        total = Gram(min(design.X.shape), design.X.device)
-        if not self.wide:
-            for _, block in design.row_blocks():
-                total.add(block.T)
-            return total.matrix(), False
-
-        def add(block: Tensor) -> Tensor:
-            total.add(block)
-            return block.square().sum(0)
-
-        squares = concatenated(map(add, design.column_blocks()), design.width)
-        return total.matrix(), bool(squares.max() > _GRADED**2 * squares[squares > 0].median())
+        design, scaling = self.design, self.design.scaling
+        if self.wide:
+            squares = (scaling.sd.square() + (scaling.mean - scaling.shift).square()) * scaling.scale.square()
+            return design.row_gram(), bool(squares.max() > _GRADED**2 * squares[squares > 0].median())
+        total = Gram(design.width, design.X.device)
+        for _, block in design.row_blocks():
+            total.add(block.T)
+        return total.matrix(), False
 
     def extended(self, added: Tensor) -> "Factorisation":
         """Return the factorisation with further columns, reusing the Gram matrix of X."""

@@ -11,7 +11,7 @@ from pyro import distributions
 from torch import Tensor, nn
 
 from rate_torch.api import draw
-from rate_torch.core.inputs import require_count, require_finite
+from rate_torch.core.inputs import require_count, require_finite, require_finite_rows
 from rate_torch.isolation import seeded
 from rate_torch.models.bnn_network import Network
 from rate_torch.models.prediction import Prediction, mixture_interval, require_level
@@ -199,7 +199,7 @@ class BayesianMLP(LightningModule):
                 f"This BayesianMLP takes {len(self.x_mean)} features and one target per row, but a batch has x of "
                 f"shape {tuple(batch[0].shape)} and y of shape {tuple(batch[1].shape)}."
             )
-        require_finite(x, "X", "Impute the missing values or drop their rows.")
+        require_finite_rows(x)
         require_finite(y, "y", "Drop the rows without a target.")
         if self.task == "classification":
             strange = y[~torch.isin(y.double(), torch.arange(self.n_classes, device=y.device))]
