@@ -1,5 +1,7 @@
 """Programs that the tests run on two processes: ``python -m tests.workers NAME FOLDER``."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 
@@ -27,6 +29,14 @@ class Stream(data.IterableDataset):
 
     def __iter__(self):
         return iter(self.rows)
+
+
+@atexit.register
+def close_the_process_group():
+    """Lightning leaves gloo's threads running, and one that frees a tensor while Python stops aborts the process."""
+    if distributed.is_initialized():
+        gc.collect()  # the threads end only with the last reference to the group
+        distributed.destroy_process_group()
 
 
 def assert_same(shared, alone):
@@ -72,7 +82,6 @@ def explain(folder):
         with pytest.raises(RuntimeError, match="distributed=False"):
             rt.explain(model, X)
     distributed.barrier()
-    distributed.destroy_process_group()
     (folder / f"done{rank}").touch()
 
 
