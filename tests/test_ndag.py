@@ -283,3 +283,23 @@ def test_the_simulated_network_has_its_design():
     made = simulate_network(50, seed=3)
     assert (made.edges.sum(), made.nonlinear.sum(), made.edges.tril().sum()) == (100, 52, 0)
     assert_allclose(torch.stack(torch.std_mean(made.data, 0)), [[1] * 50, [0] * 50], atol=1e-12)
+
+
+def test_the_prior_on_tau_has_the_moments_that_were_asked_for():
+    prior = Prior.named("nmixdag", tau_prior=((3, 600), (4, 5)))
+    tau = 1 / prior.variances[:, 0]
+    assert tau[~prior.curved].mean() == pytest.approx(600 * 3 / 4, rel=0.01)
+    assert tau[prior.curved].mean() == pytest.approx(4 * 5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("prior", "tau_prior", "message"),
+    [
+        ("default", ((1, 2), (3, 4)), "has no τ"),
+        ("ndag", (1, 2), "two pairs"),
+        ("nmixdag", ((1, 0), (3, 4)), "positive"),
+    ],
+)
+def test_a_wrong_prior_on_tau_is_refused(prior, tau_prior, message):
+    with pytest.raises(ValueError, match=message):
+        NDAGRegression(prior, tau_prior=tau_prior)

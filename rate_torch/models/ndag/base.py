@@ -17,7 +17,7 @@ from rate_torch.core.memory import require_memory
 from rate_torch.isolation import seeded
 from rate_torch.models.ndag.engine import Chains, sample
 from rate_torch.models.ndag.fitted import Fitted
-from rate_torch.models.ndag.priors import Prior, PriorName
+from rate_torch.models.ndag.priors import Prior, PriorName, TauPrior
 from rate_torch.models.ndag.splines import Basis, without_intercept
 from rate_torch.posteriors.base import UntrainedError
 
@@ -40,6 +40,7 @@ class Selection:
         n_scans: Scans to keep in each chain. A scan updates every candidate edge.
         n_burn_in: Scans to discard first.
         edge_prior: The two shapes of the Beta prior on the probability of an edge.
+        tau_prior: For the paper's priors, (a, b) of the inverted Pareto and (shape, scale) of the Gamma on τ.
         seed: Seeds the sampler.
         progress: Show a progress bar, in a terminal or a notebook. Or a function to tell the share that is done.
     """
@@ -54,13 +55,14 @@ class Selection:
         n_scans: int | None = None,
         n_burn_in: int = 50,
         edge_prior: tuple[float, float] | None = None,
+        tau_prior: TauPrior | None = None,
         seed: int = 0,
         progress: bool | Callable[[float], None] = True,
     ) -> None:
         require_count("n_chains", n_chains)
         require_count("n_scans", n_scans, 4)
         require_count("n_burn_in", n_burn_in, 0)
-        self._prior, self.n_chains, self.n_burn_in = Prior.named(prior, edge_prior), n_chains, n_burn_in
+        self._prior, self.n_chains, self.n_burn_in = Prior.named(prior, edge_prior, tau_prior), n_chains, n_burn_in
         self.n_scans, self.seed, self.progress = n_scans or self._default_scans, seed, progress
         self._result: Fitted | None = None
 

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
 
 PriorName = Literal["default", "nmixdag", "ndag", "ssvs"]
 
-#: The paper's priors on the smoothing parameter τ: inverted Pareto for linear edges, Gamma for nonlinear ones.
-SMOOTH_TAU, ROUGH_TAU = stats.powerlaw(1.5, scale=400), stats.gamma(3, scale=2)
+#: The shape and scale of two priors on the smoothing parameter τ: inverted Pareto if linear, Gamma if nonlinear.
+TauPrior = tuple[tuple[float, float], tuple[float, float]]
+PAPER_TAU: TauPrior = ((1.5, 400.0), (3.0, 2.0))
 
 PAPER_COLUMNS, DEFAULT_COLUMNS = 13, 11
 _TAU_QUANTILES = 16
@@ -49,18 +51,26 @@ class Prior:
         return self.name in ("nmixdag", "ndag")
 
     @classmethod
-    def named(cls, name: PriorName, edge_shapes: tuple[float, float] | None = None) -> "Prior":
+    def named(
+        cls, name: PriorName, edge_shapes: tuple[float, float] | None = None, tau_prior: TauPrior | None = None
+    ) -> "Prior":
         if name not in get_args(PriorName):
             raise ValueError(f"prior must be one of {list(get_args(PriorName))}, but is {name!r}.")
         if edge_shapes is not None and (len(edge_shapes) != 2 or not min(edge_shapes) > 0):
             raise ValueError(f"edge_prior must hold the two positive shapes of a Beta prior, but is {edge_shapes}.")
-        prior = _scale_free(name) if name in ("default", "ssvs") else _paper(name)
+        prior = _scale_free(name) if name in ("default", "ssvs") else _paper(name, tau_prior or PAPER_TAU)
+        if tau_prior is not None and not prior.from_paper:
+            raise ValueError(f"The prior {name!r} has no τ. Pass tau_prior only with 'nmixdag' or 'ndag'.")
         return prior if edge_shapes is None else replace(prior, edge_shapes=edge_shapes)
 
 
-def _paper(name: PriorName) -> Prior:
+def _paper(name: PriorName, tau_prior: TauPrior) -> Prior:
+    values = np.array(tau_prior, dtype=object)
+    if values.shape != (2, 2) or not ((values > 0) & (values < np.inf)).all():
+        raise ValueError(f"tau_prior must hold two pairs of positive numbers, such as {PAPER_TAU}, but is {tau_prior}.")
+    (a, b), (k, theta) = tau_prior
     levels = (torch.arange(_TAU_QUANTILES, dtype=torch.float64) + 0.5) / _TAU_QUANTILES
-    components = (SMOOTH_TAU, ROUGH_TAU) if name == "nmixdag" else (SMOOTH_TAU,)
+    components = [stats.powerlaw(a, scale=b), *([stats.gamma(k, scale=theta)] if name == "nmixdag" else [])]
     tau = torch.cat([torch.tensor(component.ppf(levels.numpy())) for component in components])
     curved, weights = torch.arange(len(tau)) >= _TAU_QUANTILES, torch.full_like(tau, 1 / _TAU_QUANTILES)
     variances = (1 / tau)[:, None].expand(-1, PAPER_COLUMNS)

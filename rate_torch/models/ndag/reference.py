@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 from torch import Tensor
 
-from rate_torch.models.ndag.priors import PAPER_COLUMNS, ROUGH_TAU, SMOOTH_TAU, Prior, PriorName
+from rate_torch.models.ndag.priors import PAPER_COLUMNS, PAPER_TAU, Prior, PriorName
 from rate_torch.models.ndag.splines import Basis, b_splines, penalty, without_intercept
 
 #: A node's parents, each with its τ and its indicator φ.
@@ -115,7 +115,7 @@ class _Sampler:
 
     def _log_prior(self, tau: float, phi: bool) -> float:
         """The densities are written out, because SciPy's cost more than the likelihood."""
-        (shape,), scale = (ROUGH_TAU if phi else SMOOTH_TAU).args, (ROUGH_TAU if phi else SMOOTH_TAU).kwds["scale"]
+        shape, scale = PAPER_TAU[bool(phi)]
         power = (shape - 1) * math.log(tau / scale) - math.log(scale)
         if phi:
             return math.log(self.omega) + power - tau / scale - math.lgamma(shape)
