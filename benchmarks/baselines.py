@@ -12,11 +12,12 @@ import gpytorch
 import numpy as np
 import pandas as pd
 import torch
-from bed_reader import open_bed
 
 import rate_torch as rt
-from benchmarks.common import data_folder, extra_memory, main, mouse_genotypes, race, seconds
+from benchmarks.common import extra_memory, main, race, seconds
 from benchmarks.problems import friedman
+from examples import real_data
+from examples.real_data import mouse_genotypes, mouse_traits
 from rate_torch.data import simulate_genotypes, simulate_trait
 from rate_torch.models import BKRR, GPRegression, Scan, variance_components
 
@@ -86,14 +87,9 @@ def gpytorch_fit():
     print(table.groupby(["case", "model"], sort=False).mean().round(4))
 
 
-def mouse_weights():
-    with open_bed(data_folder("mice_hs") / "mice.bed") as bed:
-        return pd.read_csv(data_folder("mice_hs") / "phenotypes.csv", index_col="IID").loc[bed.iid]
-
-
 def mice():
     """fit and RATE for body weight, 1,814 × 10,346"""
-    X, y = mouse_genotypes(), mouse_weights()["body_weight"]
+    X, y = mouse_genotypes(), mouse_traits()["body_weight"]
 
     def analysis():
         rt.explain(GPRegression().fit(X, y), X)
@@ -110,13 +106,13 @@ def run(*command, folder):
 
 def scan():
     """body weight on the mice, from the .bed file to the p-values"""
-    traits = mouse_weights()
+    traits = mouse_traits()
     with tempfile.TemporaryDirectory() as folder:
         traits.reset_index()[["FID", "IID", "body_weight"]].to_csv(Path(folder) / "trait.txt", sep=" ", index=False)
         plink = [
             "plink1.9",
             "--bfile",
-            data_folder("mice_hs") / "mice",
+            real_data.folder("mice_hs") / "mice",
             "--pheno",
             "trait.txt",
             "--linear",
@@ -130,7 +126,7 @@ def scan():
 
 def variance():
     """body weight on the mice; GEMMA is given the three kernels, and we start from the genotypes"""
-    X, y = mouse_genotypes(), mouse_weights()["body_weight"]
+    X, y = mouse_genotypes(), mouse_traits()["body_weight"]
     Z = (X - X.mean(0)) / X.std(0, correction=0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

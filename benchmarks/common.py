@@ -3,13 +3,11 @@
 import ctypes
 import gc
 import logging
-import os
 import platform
 import sys
 import threading
 import time
 import warnings
-from pathlib import Path
 
 import psutil
 import torch
@@ -26,6 +24,13 @@ def seconds(function):
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def timed(function):
+    """Return the function's value, and the seconds that it took."""
+    values = []
+    time = seconds(lambda: values.append(function()))
+    return values[0], time
 
 
 def race(repeats=3, **functions):
@@ -64,17 +69,14 @@ def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):
     return module
 
 
-def data_folder(name):
-    if "RATE_TORCH_DATA" not in os.environ:
-        sys.exit("Set RATE_TORCH_DATA to the folder of real data. docs/data.md says where that is published.")
-    return Path(os.environ["RATE_TORCH_DATA"]) / name
-
-
-def mouse_genotypes():
-    from bed_reader import open_bed
-
-    with open_bed(data_folder("mice_hs") / "mice.bed") as bed:
-        return torch.tensor(bed.read(dtype="float64", order="C"))
+def train_plain(network, X, y, loss, *, epochs):
+    optimizer = torch.optim.Adam(network.parameters(), 2e-3)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(X)).split(50):
+            optimizer.zero_grad()
+            loss(network(X[batch]), y[batch]).backward()
+            optimizer.step()
+    return network.eval()
 
 
 def main(*studies):

@@ -6,7 +6,8 @@ from captum.attr import IntegratedGradients
 from torch import nn
 
 import rate_torch as rt
-from benchmarks.common import data_folder, main, seconds
+from benchmarks.common import main, timed, train_plain
+from examples.real_data import digits
 from rate_torch.posteriors import LastLayerLaplace, MCDropout
 
 NETWORKS = {
@@ -16,25 +17,6 @@ NETWORKS = {
     ),
     "MLP": lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, 2)),
 }
-
-
-def digits(first, second):
-    """Return 700 training and 300 held-out images of two digits, with their labels."""
-    table = torch.tensor(pd.read_csv(data_folder("mnist_5k") / "mnist_5k.csv.gz", header=None).to_numpy())
-    table = table[(table[:, -1] == first) | (table[:, -1] == second)]
-    table = table[torch.randperm(len(table))]
-    X, y = table[:, :-1].reshape(-1, 1, 28, 28) / 255, (table[:, -1] == second).long()
-    return X[:700], y[:700], X[700:], y[700:]
-
-
-def trained(network, X, y):
-    optimizer = torch.optim.Adam(network.parameters(), 2e-3)
-    for _ in range(15):
-        for batch in torch.randperm(len(X)).split(50):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(network(X[batch]), y[batch]).backward()
-            optimizer.step()
-    return network.eval()
 
 
 def shuffled_accuracy(network, X, y, scores, *, together):
@@ -72,12 +54,11 @@ def mnist():
         for kind, make in NETWORKS.items():
             for seed in range(5):
                 torch.manual_seed(seed)
-                X, y, *held_out = digits(*pair)
-                network = trained(make(), X, y)
+                (X, X_held), (y, y_held) = (values.tensor_split([700]) for values in digits(*pair))
+                network = train_plain(make(), X, y, nn.functional.cross_entropy, epochs=15)
                 for name, score in scorers(network, X).items():
-                    scores = []
-                    time = seconds(lambda score=score, scores=scores: scores.append(score()))
-                    left = [shuffled_accuracy(network, *held_out, scores[0], together=t) for t in (True, False)]
+                    scores, time = timed(score)
+                    left = [shuffled_accuracy(network, X_held, y_held, scores, together=t) for t in (True, False)]
                     rows.append((f"{pair} {kind}", name, *left, time))
     table = pd.DataFrame(rows, columns=["case", "method", "shuffled as a block", "shuffled one by one", "seconds"])
     for column in table.columns[2:]:

@@ -6,8 +6,9 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rate_torch as rt
-from benchmarks.common import main, mouse_genotypes, train
+from benchmarks.common import main, train
 from benchmarks.problems import PROBLEMS
+from examples.real_data import mouse_genotypes
 from rate_torch.callbacks import RATECallback
 from rate_torch.data import simulate_trait
 from rate_torch.models import BayesianMLP, GPRegression, Scan

@@ -17,15 +17,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import rate_torch as rt
 from benchmarks.common import extra_memory, main, race, seconds, train
 from benchmarks.problems import friedman
+from examples.reproduce.timing import genetic_problem
 from rate_torch.callbacks import RATECallback
-from rate_torch.data import simulate_genotypes, simulate_trait
-from rate_torch.models import BayesianMLP, GPRegression
-
-
-def genetic_problem(n, p, n_draws, device="cpu"):
-    X = simulate_genotypes(n, p).to(device)
-    X = X.sub_(X.mean(0)).div_(X.std(0))
-    return GPRegression().fit(X, simulate_trait(X).y).draw(n_draws=n_draws).contiguous(), X
+from rate_torch.models import BayesianMLP
 
 
 def table_s7(device="cpu"):

@@ -1,0 +1,63 @@
+"""A data set whose causal features are known."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Problem:
+    """``owner`` numbers the feature of each column of X, and ``causal`` marks features. Regression has 0 classes."""
+
+    X: Tensor
+    y: Tensor
+    causal: Tensor
+    owner: Tensor
+    n_classes: int
+
+    @property
+    def groups(self):
+        """The features as RATE takes them, or None if each is one column."""
+        if len(self.causal) == len(self.owner):
+            return None
+        return {f"f{j}": (self.owner == j).nonzero()[:, 0].tolist() for j in range(len(self.causal))}
+
+    def loss_of(self, outputs, y):
+        if self.n_classes > 2:
+            return functional.cross_entropy(outputs, y)
+        loss = functional.binary_cross_entropy_with_logits if self.n_classes else functional.mse_loss
+        return loss(outputs[:, 0], y.float())
+
+    def loss(self, outputs):
+        return self.loss_of(outputs, self.y)
+
+
+def standard(values):
+    return (values - values.mean(0)) / values.std(0)
+
+
+def _marked(X, y, causal, owner, n_classes):
+    owner = torch.arange(X[0].numel()) if owner is None else owner
+    return Problem(
+        X.float(), y, torch.isin(torch.arange(int(owner.max()) + 1), torch.as_tensor(causal)), owner, n_classes
+    )
+
+
+def regression(X, f, causal, *, explained=0.6, owner=None):
+    """Add the noise that leaves f the share ``explained`` of y's variance."""
+    y = explained**0.5 * standard(f) + (1 - explained) ** 0.5 * torch.randn(len(f))
+    return _marked(X, y.float(), causal, owner, 0)
+
+
+def classification(X, logits, causal, *, owner=None):
+    """Draw the classes from logits (n, classes), or from the log odds (n,) of class 1."""
+    logits = torch.stack([0 * logits, logits], 1) if logits.ndim == 1 else logits
+    return _marked(X, torch.multinomial(logits.softmax(1), 1)[:, 0], causal, owner, logits.shape[1])
+
+
+def autocorrelated(n, p, r):
+    """Return Gaussian columns whose neighbours correlate at r."""
+    lags = (torch.arange(p)[:, None] - torch.arange(p)).abs()
+    return torch.randn(n, p) @ torch.linalg.cholesky(r**lags).T
