@@ -62,7 +62,7 @@ class Scorer:
             per_column.append(fit.per_column().cpu())
             fidelities.append(fit.effects.fidelity * fit.spread)
             spreads.append(fit.spread)
-            terms += [term.factors for term in fit.terms]
+            terms += [term.factors for term in fit.terms if term.sure]
             del fit
         kld, scored = torch.stack(klds), (sets.where(varies.cpu()[sets.column]).sizes > 0) & ~nullified
         self._require_ranking(kld, scored)

@@ -119,6 +119,44 @@ def test_finds_effects_with_no_linear_trend(f, causal):
     assert {*result.nonlinear, *(name for pair in result.interactions for name in pair)} == truth
 
 
+@pytest.mark.parametrize("tail", [lambda z: (z.erf() * 1.57).tan(), lambda z: (2 * z).exp() - 1], ids=["both", "one"])
+@pytest.mark.parametrize(
+    ("f", "curved", "pairs"),
+    [
+        (lambda x: x[0].tanh() * x[1].tanh(), None, (("x0", "x1"),)),
+        (lambda x: x[0].tanh() + x[1].tanh() ** 2, ("x0", "x1"), ()),
+        (lambda x: x[0] / x[0].std() + x[1] / x[1].std(), (), ()),
+    ],
+    ids=["product", "curves", "lines"],
+)
+def test_long_tails_hide_no_effect_and_feign_none(tail, f, curved, pairs):
+    for seed in range(3):
+        X = tail(normal(1000, 20, seed=seed))
+        result = rt.rate(draws_around(f(X.T), sd=0.1, seed=seed + 10), X)
+        assert set(result.top(2)) == {"x0", "x1"}
+        assert set(result.interactions) >= set(pairs)
+        assert len(result.interactions) <= 2 * len(pairs)
+        assert curved in (None, result.nonlinear)
+        assert_allclose(rt.rate(draws_around(f(X.T), sd=0.1, seed=seed + 10), 5 - 3 * X).kld, result.kld, rtol=1e-5)
+
+
+def test_a_product_that_rests_on_a_few_outliers_is_no_interaction():
+    for seed in range(5):
+        X = (normal(1000, 20, seed=seed).erf() * 1.57).tan()
+        f = X[:, 0] * X[:, 1].tanh()
+        assert rt.rate(draws_around(f / f.std(), sd=0.15, seed=seed + 10), X).interactions == (("x0", "x1"),)
+
+
+def test_a_doubtful_curve_is_fitted_but_not_named():
+    """Its size is 1 ± 0.5. Left in the residual, it would give the null features effects."""
+    X = normal(300, 10)
+    sizes = 1 + normal(400, 2, seed=1) * torch.tensor([0.05, 0.5])
+    result = rt.rate(sizes @ torch.stack([X[:, 0], X[:, 1] ** 2]) + 0.01 * normal(400, 300, seed=2), X)
+    assert result.nonlinear == ()
+    assert result.top(2) == ["x0", "x1"]
+    assert result.effect_size[2:].abs().max() < 1e-3
+
+
 def test_finds_terms_among_more_features_than_are_searched():
     result = rt.rate(*curved_problem(400, 1500))
     assert set(result.top(4)) == {"x0", "x1", "x2", "x3"}

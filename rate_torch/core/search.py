@@ -2,6 +2,9 @@
 
 The ridge fit says that the mean m of f has covariance s² (I + XXᵀ/κ). Everything here is whitened by that
 matrix, so that adding a term is ordinary least squares and X is not factorised again.
+
+The first stage takes the terms that the posterior is sure of. The second adds faint ones, which the mean of f shows
+clearly although the posterior doubts them. Left in the residual, they would leak into the effects of null features.
 """
 
 import math
@@ -12,7 +15,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.basis import Factorisation
-from rate_torch.core.candidates import SEARCHED, Candidates, Factors, leading_features
+from rate_torch.core.candidates import SEARCHED, Candidate, Candidates, leading_features
 from rate_torch.core.evidence import one_degree
 from rate_torch.core.linalg import top_with_ties
 from rate_torch.core.projection import redundancy, ridge
@@ -22,13 +25,28 @@ from rate_torch.core.terms import MAX_WIDTH, Term
 _LEVEL = 0.01
 #: The most independent columns that terms may add, and the most with the copies that duplicated features bring.
 _MAX_RANK, _MAX_COLUMNS = 256, 2048
-_MAX_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """``doubt`` is the share of the posterior's variance that the test counts, beside the residual's."""
+
+    sure: bool
+    doubt: float
+    max_rounds: int
+
+
+_STAGES = (_Stage(sure=True, doubt=1.0, max_rounds=8), _Stage(sure=False, doubt=0.03, max_rounds=2))
+
+#: Among more features, a few faint products stand in for many others and take their credit, so none is added.
+_FAINT_FEATURES = 256
 
 
 @dataclass(frozen=True)
 class _Entry:
     """A term with its whitened columns (width, n), and their products with the factor of Ω (width, K)."""
 
+    candidate: Candidate
     term: Term
     columns: Tensor
     noise: Tensor
@@ -47,59 +65,76 @@ class TermSearch:
 
     def run(self, mean: Tensor, factor: Tensor) -> list[Term]:
         """Return the terms for one output, whose mean (n,) and factor (K, n) are centred over the rows."""
-        d, n = self.linear.basis.d, len(mean)
-        kappa, _ = ridge(d, self.linear.coordinates(mean[None])[0], float(mean @ mean), n)
-        removed = 1 - (kappa / (d.square() + kappa)).sqrt()
-
-        def whiten(values: Tensor) -> Tensor:
-            return values - self.linear.values(self.linear.coordinates(values) * removed)
-
-        target = whiten(mean[None])[0]
-        residual = whiten(target[None])[0]
+        whitening = _Whitening(self.linear, mean, factor)
+        target = whitening(mean[None])[0]
+        residual = whitening(target[None])[0]
         if len(self.features) > SEARCHED:
             candidates = Candidates(self.design, leading_features(self.design, residual))
         else:
             candidates = self._all_candidates
 
         accepted: list[_Entry] = []
-        tried: dict[Factors, _Entry] = {}
-        spent: set[Factors] = set()  # terms with no columns, and those that were once accepted
-        for _ in range(_MAX_ROUNDS):
-            proposed = candidates.propose(residual, spent)
-            terms = [self._fit(factors) for factors in proposed if factors not in tried]
-            spent |= {term.factors for term, _ in terms if term.width == 0}
-            if terms:
-                whitened = whiten(torch.cat([columns for _, columns in terms]))
-                widths = [term.width for term, _ in terms]
-                parts = zip(terms, whitened.split(widths), (whiten(whitened) @ factor.T).split(widths), strict=True)
-                tried |= {term.factors: _Entry(term, columns, noise) for (term, _), columns, noise in parts}
-            pool = accepted + [tried[factors] for factors in proposed if factors not in spent]
-            if len(pool) == len(accepted):
-                break
-            accepted, left = _Selection(pool, target, len(self.features)).select(len(accepted))
-            new = {entry.term.factors for entry in accepted} - spent
-            if not new:
-                break
-            spent |= new
-            residual = whiten(left[None])[0]
+        seen: set[Candidate] = set()  # all that were ever accepted
+        sure: set[Candidate] = set()
+        proposed = None
+        for stage in _STAGES if len(self.features) <= _FAINT_FEATURES else _STAGES[:1]:
+            for _ in range(stage.max_rounds):
+                if proposed is None:
+                    proposed = whitening.entries(candidates.propose(residual, seen | whitening.empty))
+                if not proposed:
+                    break
+                selection = _Selection(accepted + proposed, target, len(self.features), stage)
+                accepted, left = selection.select(len(accepted), sure)
+                if not (new := {entry.candidate for entry in accepted} - seen):
+                    break
+                seen |= new
+                residual, proposed = whitening(left[None])[0], None
+            sure |= {entry.candidate for entry in accepted if stage.sure}
         # Near copies of a column share its effect, but a term has no copies. At full size it would outshine them.
-        size = redundancy(d, n) ** -0.5
-        return [replace(entry.term, weights=size * entry.term.weights) for entry in accepted]
+        size = redundancy(self.linear.basis.d, len(mean)) ** -0.5
+        return [replace(e.term, weights=size * e.term.weights, sure=e.candidate in sure) for e in accepted]
 
-    def _fit(self, factors: Factors) -> tuple[Term, Tensor]:
-        x = self.design.columns(self.features.new_tensor(factors))
-        term = Term.fit(factors, x)
+
+class _Whitening:
+    """Whitens values at the rows for one output, and keeps the terms that it has whitened."""
+
+    def __init__(self, linear: Factorisation, mean: Tensor, factor: Tensor) -> None:
+        self.linear, self.factor, d = linear, factor, linear.basis.d
+        kappa, _ = ridge(d, linear.coordinates(mean[None])[0], float(mean @ mean), len(mean))
+        self.removed = 1 - (kappa / (d.square() + kappa)).sqrt()
+        self.tried: dict[Candidate, _Entry] = {}
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return values - self.linear.values(self.linear.coordinates(values) * self.removed)
+
+    @property
+    def empty(self) -> set[Candidate]:
+        """The candidates that turned out to have no columns."""
+        return {candidate for candidate, entry in self.tried.items() if entry.term.width == 0}
+
+    def entries(self, candidates: list[Candidate]) -> list[_Entry]:
+        """Return those of the candidates that have columns."""
+        if new := [candidate for candidate in candidates if candidate not in self.tried]:
+            terms, columns = zip(*map(self._fit, new), strict=True)
+            whitened, widths = self(torch.cat(columns)), [term.width for term in terms]
+            noise = self(whitened) @ self.factor.T
+            self.tried |= zip(new, map(_Entry, new, terms, whitened.split(widths), noise.split(widths)), strict=True)
+        return [self.tried[candidate] for candidate in candidates if self.tried[candidate].term.width]
+
+    def _fit(self, candidate: Candidate) -> tuple[Term, Tensor]:
+        x = self.linear.design.columns(torch.tensor(candidate.factors, device=self.factor.device))
+        term = Term.fit(candidate.factors, x, tamed=candidate.tamed)
         return term, term(x).T
 
 
 class _Selection:
     """Tests each term of a pool, given the accepted ones."""
 
-    def __init__(self, pool: list[_Entry], target: Tensor, n_features: int) -> None:
-        self.pool, self.target = pool, target
+    def __init__(self, pool: list[_Entry], target: Tensor, n_features: int, stage: _Stage) -> None:
+        self.pool, self.target, self.stage = pool, target, stage
         self.columns = torch.cat([entry.columns for entry in pool])
         noise = torch.cat([entry.noise for entry in pool])
-        self.gram, self.posterior = self.columns @ self.columns.T, noise @ noise.T
+        self.gram, self.posterior = self.columns @ self.columns.T, stage.doubt * noise @ noise.T
         self.products = self.columns @ target
         self.widths = torch.tensor([entry.term.width for entry in pool], device=target.device)
         offsets = torch.arange(MAX_WIDTH, device=target.device)
@@ -108,18 +143,19 @@ class _Selection:
         orders = [len(entry.term.factors) for entry in pool]
         self.rivals = target.new_tensor([n_features**order / math.factorial(order) for order in orders])
 
-    def select(self, n_accepted: int) -> tuple[list[_Entry], Tensor]:
+    def select(self, n_accepted: int, fixed: set[Candidate]) -> tuple[list[_Entry], Tensor]:
         """Start from the first terms of the pool. Return the terms that remain, and the whitened residual."""
         accepted = torch.arange(len(self.pool), device=self.target.device) < n_accepted
-        closed = accepted.clone()
+        closed, loose = accepted.clone(), accepted.new_tensor([entry.candidate not in fixed for entry in self.pool])
         budget = min(_MAX_RANK, len(self.target) // 3)
         while True:
             strength, passes, residual, rank = self._test(accepted)
-            failing, passing = accepted & ~passes, ~closed & passes
+            failing, passing = accepted & loose & ~passes, ~closed & passes
             if failing.any():
                 accepted[top_with_ties(failing / (1 + strength), 1)] = False
             elif passing.any():
-                best = top_with_ties(passing * (1 + strength), 1)
+                at_once = 1 if self.stage.sure else max((budget - rank) // MAX_WIDTH, 1)
+                best = top_with_ties(passing * (1 + strength), at_once)
                 closed[best] = True
                 columns = self.widths[accepted].sum() + self.widths[best].sum()
                 accepted[best] = bool(rank + self.widths[best].max() <= budget and columns <= _MAX_COLUMNS)
@@ -157,9 +193,13 @@ class _Selection:
     def _uneven_noise(self, contrast: Tensor, residual: Tensor, variance: Tensor) -> Tensor:
         """Return the variance that a product gains because the residual is large where the product is.
 
-        Without it, a feature whose effect is not fully captured seems to interact with null features.
+        Without it, a feature whose effect is not fully captured seems to interact with null features. A product that
+        rests on a few rows fits them whatever they hold, so their noise is taken to be the worst seen elsewhere.
         """
         columns = contrast @ self.columns
-        norms = columns.square().sum(1)
-        left = residual - columns * (columns @ residual / norms.clamp(min=1e-300))[:, None]
-        return (left.mul_(columns).square_().sum(1) - variance * norms).clamp(min=0)
+        squares = columns.square()
+        norms = squares.sum(1).clamp(min=1e-300)
+        left = (residual - columns * (columns @ residual / norms)[:, None]).square_()
+        outlying = (left.amax(1) - 2 * math.log(len(residual)) * left.mean(1)).clamp(min=0)
+        seen = (left.mul_(squares).sum(1) - variance * norms).clamp(min=0)
+        return seen + outlying * squares.square_().sum(1) / norms
