@@ -1,21 +1,30 @@
 """The command line on large files. Run as ``python -m benchmarks.command [study ...]``."""
 
-import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
-from benchmarks.common import main, seconds
+from benchmarks.common import main
 
 COMMAND = Path(sys.executable).with_name("rate-torch")
 
 
 def run(*command):
-    return seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
+    """Return the seconds that a command takes, and its peak resident memory in GB, sampled every 5 ms."""
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, peak / 1e9
 
 
 def write_bed(stem, n, p):
@@ -38,13 +47,10 @@ def wide_bed():
     for p in (50_000, 500_000):
         with tempfile.TemporaryDirectory() as folder:
             causal = write_bed(f"{folder}/wide", 2000, p)
-            time = run(COMMAND, "fit", f"{folder}/wide.bed", "--target", "pheno1", "--out", folder)
+            seconds, peak = run(COMMAND, "fit", f"{folder}/wide.bed", "--target", "pheno1", "--out", folder)
             found = len(causal & set(pd.read_csv(f"{folder}/importance.csv")["feature"][:10]))
-            peak, size = (
-                resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
-                Path(folder, "report.html").stat().st_size,
-            )
-        print(f"{p:,}: {time:.0f} s, peak {peak:.2f} GB, report {size / 1e6:.2f} MB, {found} of 10 found", flush=True)
+            size = Path(folder, "report.html").stat().st_size / 1e6
+        print(f"{p:,}: {seconds:.0f} s, peak {peak:.2f} GB, report {size:.2f} MB, {found} of 10 found", flush=True)
 
 
 def overhead():
@@ -60,9 +66,9 @@ def overhead():
             "r.to_frame().to_csv('a.csv'); r.to_html('a.html'); r.save('a.safetensors')"
         )
         score = [COMMAND, "score", f"{folder}/X.csv", f"{folder}/draws.npy", "--out", folder, "--force"]
-        library, command = np.min([(run(sys.executable, "-c", script), run(*score)) for _ in range(2)], 0)
+        library, command = np.min([(run(sys.executable, "-c", script), run(*score)) for _ in range(2)], 0)[:, 0]
     print(f"library {library:.1f} s, command {command:.1f} s: {command / library:.2f} ×")
-    print(f"--help {run(COMMAND, '--help'):.2f} s")
+    print(f"--help {run(COMMAND, '--help')[0]:.2f} s")
 
 
 if __name__ == "__main__":
