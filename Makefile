@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/.installed
 	$(BIN)/rate-torch demo
 
-test: .venv/.installed-dev
+docs: .venv/.installed-dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs docs/_build
+
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -63,6 +63,6 @@ def test_the_code_on_a_page(page, capsys):
 
 
 def test_sachs_network(real_data):
-    edges = example("sachs_network.py")["main"](real_data / "sachs")
+    edges = example("sachs_network.py")["main"]()
     assert edges["known"].sum() >= 9
     assert (~edges["known"]).sum() <= 3
