@@ -3,13 +3,12 @@
 import ctypes
 import gc
 import logging
-import platform
+import re
 import sys
-import threading
 import time
 import warnings
+from pathlib import Path
 
-import psutil
 import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, TensorDataset
@@ -40,26 +39,17 @@ def race(repeats=3, **functions):
 
 
 def extra_memory(function):
-    """Return the peak resident memory during the call, less that before it, in GB. It is sampled every 2 ms."""
+    """Return the peak resident memory during the call, less that before it, in GB. It needs Linux with glibc."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":  # or memory that earlier work freed would be reused unseen
-        ctypes.CDLL(None).malloc_trim(0)
-    process, done = psutil.Process(), threading.Event()
-    before = peak = process.memory_info().rss
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier work freed would be reused unseen
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_memory()
+    function()
+    return peak_memory() - before
 
-    def watch():
-        nonlocal peak
-        while not done.wait(0.002):
-            peak = max(peak, process.memory_info().rss)
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        function()
-    finally:
-        done.set()
-        watcher.join()
-    return (peak - before) / 1e9
+def peak_memory():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e9
 
 
 def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):

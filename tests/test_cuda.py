@@ -14,7 +14,7 @@ from rate_torch.posteriors import Ensemble, LastLayerLaplace, MCDropout
 from tests import gp_models, pyro_models
 from tests.modules import DropoutModule
 from tests.networks import mlp, trained
-from tests.problems import curved_problem
+from tests.problems import curved_problem, draws_around, normal
 from tests.pyro_models import X, Y
 from tests.training import fit
 
@@ -97,3 +97,9 @@ def test_the_baselines():
     assert_close(results(genotypes.cuda()), results(genotypes), check_device=False, rtol=1e-5, atol=1e-7)
     assert models.NDAGRegression(n_scans=50).fit(X.cuda(), Y).to_frame()["selected"].sum() == 2
     assert rt.explain(models.BKRR().fit(X.cuda(), Y), X).top(2) == ["x0", "x1"]
+
+
+def test_long_tails_and_faint_terms():
+    x = (2 * normal(600, 10)).exp()
+    draws = draws_around(x[:, 0].tanh() * x[:, 1].tanh() + x[:, 2].log() / 20, sd=0.1)
+    assert_close(rt.rate(draws.cuda(), x.cuda()).kld, rt.rate(draws, x).kld, rtol=1e-5, atol=1e-7)

@@ -79,10 +79,10 @@ def posteriors(n, p, _):
     yield "BayesianMLP.predict", lambda: bnn.predict(X), forward
     yield "BayesianMLP.predict_interval", lambda: bnn.predict_interval(X), forward
 
-    def fit(*callbacks):
-        return train(models.BayesianMLP(p), X, y, *callbacks, epochs=100 if n < 10_000 else 20)
+    def epoch(*callbacks):
+        return train(models.BayesianMLP(p), X, y, *callbacks, epochs=1)
 
-    yield "training with RATECallback, over without", lambda: fit(RATECallback()), fit
+    yield "one epoch with RATECallback", lambda: epoch(RATECallback()), lambda: (epoch(), both())
 
 
 def processes(n, p, _):

@@ -1,6 +1,7 @@
 """RATE against Captum, SHAP and scikit-learn on the same networks. Run as ``python -m benchmarks.peers``."""
 
 import functools
+import sys
 
 import pandas as pd
 import torch
@@ -23,17 +24,19 @@ def jobs(problem, fitted):
 
     yield "RATE", rate
     yield "RATE, 32 draws", functools.partial(rate, n_draws=32)
-    for form, f in fitted.forms.items():
-        for name, peer in PEERS.items():
-            yield f"{name}, {form}", functools.partial(peer, f, problem)
+    for name, peer in PEERS.items():
+        runs = {f: functools.partial(peer, f, problem) for f in fitted.forms.values()}  # forms may be one function
+        yield from ((f"{name}, {form}", runs[f]) for form, f in fitted.forms.items())
 
 
 def measure(make):
+    print(f"{make.__name__}…", file=sys.stderr, flush=True)
     for seed in range(SEEDS):
         torch.manual_seed(seed)
         problem = make()
-        for method, job in jobs(problem, networks.fit(problem)):
-            scores, time = timed(job)
+        fitted, once = networks.fit(problem), functools.cache(timed)
+        for method, job in jobs(problem, fitted):
+            scores, time = once(job)
             auc, precision = (metric(problem.causal, scores) for metric in (roc_auc_score, average_precision_score))
             yield make.__name__, method, auc, precision, time
 

@@ -48,7 +48,7 @@ def report(run, name, title, rows, published):
             plot_beside(ax, table.xs(figure, level="figure"), labels)
             ax.set_title(figure)
             ax.tick_params("x", labelsize=7)
-        axes[0, 0].legend(fontsize=8)
+        axes[0, 2].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
         axes[1, 1].set_xlabel(", ".join(keys))
 
 

@@ -54,7 +54,7 @@ class Candidates:
         ordered, below = by_feature.sort().values, torch.arange(1, _BINS, device=x.device) * (len(x) - 1) // _BINS
         # The bins mirror when a feature changes sign: values on a cut have one of their own.
         cuts = (ordered[:, below] + ordered[:, len(x) - 1 - below.flip(0)]) / 2
-        bins = torch.searchsorted(cuts, by_feature).add_(torch.searchsorted(cuts, by_feature, right=True))
+        bins = torch.stack([(by_feature > cut).byte() + (by_feature >= cut) for cut in cuts.T[..., None]]).sum(0)
         self.screens, tails = [_Screen(x, bins, features, None)], Tails.of(ordered)
         if tails.long.any():
             tamed = tails.tamed(x)

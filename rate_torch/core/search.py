@@ -17,7 +17,7 @@ from torch import Tensor
 from rate_torch.core.basis import Factorisation
 from rate_torch.core.candidates import SEARCHED, Candidate, Candidates, leading_features
 from rate_torch.core.evidence import one_degree
-from rate_torch.core.linalg import top_with_ties
+from rate_torch.core.linalg import gram_of, top_with_ties
 from rate_torch.core.projection import redundancy, ridge
 from rate_torch.core.terms import MAX_WIDTH, Term
 
@@ -134,7 +134,7 @@ class _Selection:
         self.pool, self.target, self.stage = pool, target, stage
         self.columns = torch.cat([entry.columns for entry in pool])
         noise = torch.cat([entry.noise for entry in pool])
-        self.gram, self.posterior = self.columns @ self.columns.T, stage.doubt * noise @ noise.T
+        self.gram, self.posterior = gram_of(self.columns), stage.doubt * gram_of(noise)
         self.products = self.columns @ target
         self.widths = torch.tensor([entry.term.width for entry in pool], device=target.device)
         offsets = torch.arange(MAX_WIDTH, device=target.device)
@@ -150,17 +150,16 @@ class _Selection:
         budget = min(_MAX_RANK, len(self.target) // 3)
         while True:
             strength, passes, residual, rank = self._test(accepted)
-            failing, passing = accepted & loose & ~passes, ~closed & passes
-            if failing.any():
+            if (failing := accepted & loose & ~passes).any():
                 accepted[top_with_ties(failing / (1 + strength), 1)] = False
-            elif passing.any():
-                at_once = 1 if self.stage.sure else max((budget - rank) // MAX_WIDTH, 1)
-                best = top_with_ties(passing * (1 + strength), at_once)
-                closed[best] = True
-                columns = self.widths[accepted].sum() + self.widths[best].sum()
-                accepted[best] = bool(rank + self.widths[best].max() <= budget and columns <= _MAX_COLUMNS)
-            else:
+                continue
+            # Each test costs more than the last, so the steps grow. A term that others make needless is dropped again.
+            step = 1 + int(accepted.sum()) // 3 if self.stage.sure else len(self.pool)
+            step = max(min(step, (budget - rank) // MAX_WIDTH), 1)
+            best = top_with_ties((~closed & passes & (self.widths <= budget - rank)) * (1 + strength), step)
+            if len(best) == 0 or self.widths[accepted].sum() + self.widths[best].sum() > _MAX_COLUMNS:
                 return [self.pool[i] for i in accepted.nonzero()[:, 0].tolist()], residual
+            accepted[best] = closed[best] = True
 
     def _test(self, accepted: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
         """Return each term's strength and whether it passes, and the residual and rank of the accepted terms' fit."""
@@ -175,13 +174,11 @@ class _Selection:
         contrast[:, inside] -= self.gram[:, inside] @ inverse
         contrast[inside[:, None], inside] = inverse
         total = self.posterior + variance * self.gram
-        covariance = contrast @ total @ contrast.T
-        covariance.diagonal().add_(1e-9 * (contrast.square() @ total.diagonal()))
-        statistic = contrast @ self.products
-        single = self.index[self.widths == 1, 0]
-        covariance[single, single] += self._uneven_noise(contrast[single], residual, variance)
+        blocks = (contrast @ total)[self.index] @ contrast[self.index].mT  # each term's own covariance
+        blocks.diagonal(dim1=1, dim2=2).add_(1e-9 * (contrast.square() @ total.diagonal())[self.index])
+        statistic, single = contrast @ self.products, self.widths == 1
+        blocks[single, 0, 0] += self._uneven_noise(contrast[self.index[single, 0]], residual, variance)
 
-        blocks = covariance[self.index[:, :, None], self.index[:, None, :]]
         blocks = torch.where(self.used[:, :, None] & self.used[:, None, :], blocks, torch.diag_embed(~self.used))
         values = statistic[self.index] * self.used
         chi_square = (values * torch.linalg.solve_ex(blocks, values).result).sum(1).nan_to_num(0).clamp(min=0)
@@ -197,9 +194,9 @@ class _Selection:
         rests on a few rows fits them whatever they hold, so their noise is taken to be the worst seen elsewhere.
         """
         columns = contrast @ self.columns
-        squares = columns.square()
-        norms = squares.sum(1).clamp(min=1e-300)
-        left = (residual - columns * (columns @ residual / norms)[:, None]).square_()
+        norms = torch.linalg.vector_norm(columns, dim=1).square().clamp(min=1e-300)
+        left = torch.addcmul(residual, columns, (columns @ residual / norms)[:, None], value=-1).square_()
+        squares = columns.square_()
         outlying = (left.amax(1) - 2 * math.log(len(residual)) * left.mean(1)).clamp(min=0)
         seen = (left.mul_(squares).sum(1) - variance * norms).clamp(min=0)
         return seen + outlying * squares.square_().sum(1) / norms

@@ -75,8 +75,7 @@ class NDAGRegression(Selection, Posterior):
         require_level(level)
         fitted = self._fitted
         parts = [
-            mixture_interval(fitted.f_draws(0, x), fitted.noise_sd(0)[:, None], level)
-            for x in self._rows(X).split(1024)
+            mixture_interval(fitted.f_draws(0, x), fitted.noise_sd(0)[:, None], level) for x in self._rows(X).split(128)
         ]
         return Prediction(*map(torch.cat, zip(*parts, strict=True)))
 
