@@ -147,6 +147,14 @@ def test_a_product_that_rests_on_a_few_outliers_is_no_interaction():
         assert rt.rate(draws_around(f / f.std(), sd=0.15, seed=seed + 10), X).interactions == (("x0", "x1"),)
 
 
+def test_a_curve_and_a_line_with_the_same_evidence_score_alike():
+    X = normal(1000, 4)
+    shapes = torch.stack([X[:, 0], (X[:, 1] ** 2 - 1) / 2**0.5])
+    posterior = torch.distributions.MultivariateNormal(shapes.sum(0), 20 * torch.eye(1000, dtype=X.dtype))
+    result = rt.rate(posterior, X)
+    assert_allclose(result.kld[:2], 1000 * shapes.var(1) / 20 / 2, rtol=0.05)
+
+
 def test_a_doubtful_curve_is_fitted_but_not_named():
     """Its size is 1 ± 0.5. Left in the residual, it would give the null features effects."""
     X = normal(300, 10)

@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
@@ -194,3 +195,18 @@ def test_arabidopsis_from_csv_files(real_data):
     assert ranking("cross")["chromosome"][0] == 4
     run(f"fit {folder / 'genotypes.csv.gz'} --pheno {folder / 'phenotypes.csv'} --target Allyl --out out")
     assert pd.read_csv(folder / "markers.csv", index_col="marker")["chr"][ranking()["feature"][0]] == 4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+def test_every_command_on_a_gpu():
+    for model in ("bkrr", "bnn", "ndag"):
+        run(f"fit data.csv --target y --model {model} --covariates noise --device cuda --out {model}")
+        assert list(ranking(model)["feature"][:2]) == ["'=1+1", "$x^$"]
+    np.save("draws.npy", TABLE["y"].to_numpy() + normal(50, 260).numpy())
+    for device in ("cpu", "cuda"):
+        run(f"score data.csv draws.npy --exclude y --device {device} --out {device}")
+        run(f"variance data.csv --target y --device {device} --out {device}")
+    for name in ("importance.csv", "variance.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(f"cuda/{name}"), pd.read_csv(f"cpu/{name}"), rtol=1e-5)
+    run("network data.csv --scans 30 --device cuda --out network")
+    assert set(pd.read_csv("network/edges.csv").query("selected")["child"]) == {"y"}

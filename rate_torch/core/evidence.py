@@ -17,8 +17,11 @@ _PARTNERS = 512
 _STEPS = 12
 
 
-def evidence(effects: Effects, basis: Basis, sets: Sets) -> Tensor:
-    """Return ½ min (t∘μ)ᵀ Λ (t∘μ) over t ∈ [0, 1]ᵖ with t_S = 1, on the scale of one degree of freedom."""
+def evidence(effects: Effects, basis: Basis, sets: Sets, n_columns: int) -> Tensor:
+    """Return ½ min (t∘μ)ᵀ Λ (t∘μ) over t ∈ [0, 1]ᵖ with t_S = 1, on the scale of one degree of freedom.
+
+    Only the first ``n_columns``, those of X, count as degrees. The rest are terms, which passed a test to get in.
+    """
     mean, beyond = effects.mean, effects.outside_precision
     alone = mean.square() * effects.diagonals[2]
     partners = top_with_ties(alone, _PARTNERS)
@@ -38,7 +41,7 @@ def evidence(effects: Effects, basis: Basis, sets: Sets) -> Tensor:
         else:
             shift = (means[..., None] * effects.W[columns]).sum(1)
             start = shift.square() @ excess + beyond * means.square().sum(1)
-            ranks = _ranks(basis.V[columns] * basis.d)
+            ranks = _ranks(basis.V[columns] * basis.d * (columns < n_columns)[..., None])
         slope = (means[..., None] * toward[columns]).sum(1)
         members = (columns[..., None] == partners).any(1)
         kld[numbers] = one_degree((start - _relief(slope, among, members)).clamp(min=0), ranks) / 2

@@ -50,7 +50,7 @@ class Fit:
         for term in self.terms:
             scored = scored.with_term(term.factors, torch.arange(start, start + term.width, device=nullified.device))
             start += term.width
-        return evidence(self.effects, self.basis, scored)
+        return evidence(self.effects, self.basis, scored, len(self.scaling.scale))
 
     def per_column(self) -> Tensor:
         """Return α and the mean and sd of the linear effects, per unit of the user's X. Shape (3, p)."""
