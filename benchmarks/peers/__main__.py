@@ -29,12 +29,12 @@ def jobs(problem, fitted):
         yield from ((f"{name}, {form}", runs[f]) for form, f in fitted.forms.items())
 
 
-def measure(make):
+def measure(make, fit):
     print(f"{make.__name__}…", file=sys.stderr, flush=True)
     for seed in range(SEEDS):
         torch.manual_seed(seed)
         problem = make()
-        fitted, once = networks.fit(problem), functools.cache(timed)
+        fitted, once = fit(problem), functools.cache(timed)
         for method, job in jobs(problem, fitted):
             scores, time = once(job)
             auc, precision = (metric(problem.causal, scores) for metric in (roc_auc_score, average_precision_score))
@@ -57,28 +57,33 @@ def verdict(results):
     )
 
 
-def race():
-    """each method's AUC, average precision and median seconds over 5 seeds"""
-    rows = [row for make in development.PROBLEMS + held_out.PROBLEMS for row in measure(make)]
+def race(fit, without=()):
+    """Print each method's AUC, average precision and median seconds over the seeds."""
+    halves = {"development": development.PROBLEMS, "held out": held_out.PROBLEMS}
+    problems = {make.__name__: (make, half) for half, makes in halves.items() for make in makes if make not in without}
+    rows = [row for make, _ in problems.values() for row in measure(make, fit)]
     runs = pd.DataFrame(rows, columns=["problem", "method", "AUC", "average precision", "seconds"])
-    table = runs.groupby(["problem", "method"], sort=False).agg(
-        {"AUC": "mean", "average precision": "mean", "seconds": "median"}
-    )
-    halves = {
-        "development": development.PROBLEMS,
-        "held out": held_out.PROBLEMS,
-        "all": development.PROBLEMS + held_out.PROBLEMS,
-    }
-    means = {
-        f"mean, {half}": table.loc[[make.__name__ for make in problems]].groupby("method", sort=False).mean()
-        for half, problems in halves.items()
-    }
+    summaries = {"AUC": "mean", "average precision": "mean", "seconds": "median"}
+    table = runs.groupby(["problem", "method"], sort=False).agg(summaries)
+    parts = {f"mean, {half}": [name for name in problems if problems[name][1] == half] for half in halves}
+    parts["mean"] = list(problems)
+    means = {label: table.loc[names].groupby("method", sort=False).mean() for label, names in parts.items()}
     table = pd.concat([table, pd.concat(means, names=["problem"])])
-    with pd.option_context("display.precision", 3):
+    with pd.option_context("display.float_format", "{:.3f}".format):
         for figure in table:
             print(f"\n{figure}\n{table[figure].unstack('problem', sort=False).to_string()}")
         print(f"\n{table.groupby('problem', sort=False).apply(verdict).to_string()}")
 
 
+def bayesian():
+    """on BayesianMLP, whose prior switches off unused inputs; it is not made for images"""
+    race(networks.bayesian_mlp, without=(development.small_images, held_out.patches))
+
+
+def dropout():
+    """on plain networks with dropout: perceptrons, and convolutional ones for images"""
+    race(networks.dropout_network)
+
+
 if __name__ == "__main__":
-    main(race)
+    main(bayesian, dropout)

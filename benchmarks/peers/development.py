@@ -4,6 +4,7 @@ import torch
 from sklearn import datasets
 
 from benchmarks.peers.problem import autocorrelated, classification, regression, standard
+from examples import real_data
 
 
 def real_covariates():
@@ -26,11 +27,6 @@ def heavy_tailed():
     return regression(X, a + b**2 + 1.5 * c * d + e / 2, range(5), explained=0.8)
 
 
-def three_way():
-    X = torch.randn(2000, 20)
-    return regression(X, X[:, :3].prod(1) + X[:, 3] / 2 + X[:, 4].abs() / 2, range(5), explained=0.8)
-
-
 def wide():
     """200 rows and 300 features."""
     X = torch.randn(200, 300)
@@ -47,4 +43,26 @@ def small_images():
     return classification(X, 2 * a + 2 * b * c, squares)
 
 
-PROBLEMS = [real_covariates, correlated, heavy_tailed, three_way, wide, small_images]
+def three_classes():
+    X = autocorrelated(2000, 40, 0.5)
+    a, b, c, d, e, f = X[:, 3::7].T
+    logits = torch.stack([1.5 * a + (b > 0.5), c * d - a / 2, 1.5 * (1.5 * e).cos() + 0.4 * f], 1)
+    return classification(X, logits, range(3, 40, 7))
+
+
+def skewed():
+    """Log-normal and Student's t₂ inputs, as incomes and returns are, and a yes-or-no outcome."""
+    X = torch.cat([autocorrelated(2000, 15, 0.4).exp(), torch.distributions.StudentT(2.0).sample((2000, 15))], 1)
+    logits = X[:, 1].log() + (X[:, 5] / X[:, 9]).clamp(max=3) - 1.2 + X[:, 17].clamp(-2, 2) * X[:, 21].sign() / 1.5
+    return classification(X, logits, [1, 5, 9, 17, 21])
+
+
+def markers():
+    """250 mice at 350 markers, with six additive loci and one interacting pair."""
+    genotypes = real_data.mouse_autosomes()[0]
+    X = genotypes[torch.randperm(len(genotypes))[:250]][:, torch.randperm(genotypes.shape[1])[:350]].float()
+    loci = standard(X[:, :8])
+    return regression(X, loci[:, :6] @ torch.linspace(1, 0.5, 6) + loci[:, 6] * loci[:, 7], range(8), explained=0.7)
+
+
+PROBLEMS = [real_covariates, correlated, heavy_tailed, wide, small_images, three_classes, skewed, markers]

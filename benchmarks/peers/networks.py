@@ -1,5 +1,6 @@
-"""One fitted network for each problem, in the three forms that the methods take."""
+"""Networks fitted to a problem, in the three forms that the methods take."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,17 +24,10 @@ class Fitted:
     forms: dict[str, Callable]
 
 
-def fit(problem):
-    if problem.X.ndim > 2:
-        return with_dropout(train_plain(convolutional(problem), problem.X, problem.y, problem.loss_of, epochs=40))
+def bayesian_mlp(problem):
     task = {"task": "classification", "n_classes": problem.n_classes} if problem.n_classes else {}
-    steps_per_epoch = -(-len(problem.X) // 128)
-    return bayesian(
-        train(BayesianMLP(problem.X.shape[1], **task), problem.X, problem.y, epochs=1200 // steps_per_epoch)
-    )
-
-
-def bayesian(model):
+    model, epochs = BayesianMLP(problem.X.shape[1], **task), 1200 // math.ceil(len(problem.X) / 128)
+    train(model, problem.X, problem.y, epochs=epochs)
     model.requires_grad_(False)
     weights = model.loc + model.log_scale.exp() * torch.randn(PEER_DRAWS, len(model.loc))
 
@@ -43,8 +37,14 @@ def bayesian(model):
     return Fitted(model, {"posterior mean": as_outputs(posterior_mean), "mean weights": as_outputs(model)})
 
 
-def with_dropout(network):
+def dropout_network(problem):
     """Only a linear layer follows the dropout, so the mean weights give the posterior mean exactly."""
+    body, n_outputs = hidden_layers(problem.X), problem.n_classes if problem.n_classes > 2 else 1
+    network = nn.Sequential(
+        body, nn.Flatten(), nn.LazyLinear(64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, n_outputs)
+    )
+    network(problem.X[:1])
+    train_plain(network, problem.X, problem.y, problem.loss_of, epochs=30)
     f = as_outputs(network.requires_grad_(False))
     return Fitted(MCDropout(network, logits=True), {"posterior mean": f, "mean weights": f})
 
@@ -57,8 +57,17 @@ def as_outputs(function):
     return f
 
 
-def convolutional(problem):
-    stride = 1 + problem.X.shape[-1] // 16
-    body = nn.Sequential(nn.Conv2d(1, 8, 3, stride, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, 2, 1), nn.ReLU(), nn.Flatten())
-    width, n_outputs = body(problem.X[:1]).shape[1], problem.n_classes if problem.n_classes > 2 else 1
-    return nn.Sequential(*body, nn.Linear(width, 32), nn.ReLU(), nn.Dropout(0.25), nn.Linear(32, n_outputs))
+def hidden_layers(X):
+    if X.ndim > 2:
+        stride = 1 + X.shape[-1] // 16
+        return nn.Sequential(nn.Conv2d(1, 8, 3, stride, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, 2, 1), nn.ReLU())
+    return nn.Sequential(Standardise(X), nn.Linear(X.shape[1], 64), nn.ReLU())
+
+
+class Standardise(nn.Module):
+    def __init__(self, X):
+        super().__init__()
+        self.mean, self.sd = X.mean(0), X.std(0).clamp(min=1e-6)
+
+    def forward(self, x):
+        return (x - self.mean) / self.sd
