@@ -18,7 +18,7 @@ COMMAND = Path(sys.executable).with_name("rate-torch")
 def run(*command):
     """Return the seconds that a command takes, and its peak resident memory in GB, sampled every 5 ms."""
     start, peak = time.perf_counter(), 0
-    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.005)

@@ -26,7 +26,7 @@ _ID_NAME = re.compile(r"(?i:|id|[fi]id|#[fi]id|index|row ?\.?names?|unnamed: 0|.
 def read_table(path: Path, *, need_header: bool = True) -> pd.DataFrame:
     """Return the table below any title rows, indexed by its rows in the file. Only Parquet's columns are typed."""
     is_parquet = path.suffix.lower() == ".parquet"
-    table = read_parquet(path) if is_parquet else _regrouped(_with_header(read_cells(path), path, need_header))
+    table = read_parquet(path) if is_parquet else _with_header(read_cells(path), path, need_header)
     names = [" ".join(str(name).split()) for name in table.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{path} has several columns named {repeated[0]!r}. Give each column its own name.")
@@ -36,18 +36,19 @@ def read_table(path: Path, *, need_header: bool = True) -> pd.DataFrame:
 
 
 def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataFrame:
-    filled = cells.head(50).to_numpy(object) != ""
+    head = cells.head(70).to_numpy(object)  # once, because it is slow on a wide table
+    filled = head[:50] != ""
     # A title fills a few cells. A header fills all but perhaps that of the row names.
     is_header = filled[:, 1:].all(axis=1) | (filled.sum(axis=1) > max(0.75 * cells.shape[1], 2))
     if not is_header.any():
         raise ValueError(f"{path} has no header row that names its columns.")
     start = int(is_header.argmax())
-    header = cells.iloc[start].astype(str)
+    header, sample = pd.Series(head[start], dtype=str), pd.Series(head[start + 1 : start + 21].ravel(), dtype="string")
     counts_up = header.tolist() in ([str(j) for j in range(k, k + len(header))] for k in (0, 1))
     if header.iloc[0] != "" and header.str.fullmatch(f"{_POINT}|{_COMMA}").all() and not counts_up:
         if need_header:
             raise ValueError(f"The first row of {path} holds numbers. Add a header row that names the columns.")
-        return cells.iloc[start:].set_axis([f"x{j}" for j in range(len(header))], axis=1)
+        return _regrouped(cells.iloc[start:].set_axis([f"x{j}" for j in range(len(header))], axis=1), sample)
     if (header.iloc[1:] == "").any():
         raise ValueError(f"A column of {path} has no name in row {cells.index[start]}. Name it or delete it.")
     body = cells.iloc[start + 1 :].set_axis(header.tolist(), axis=1)
@@ -57,12 +58,11 @@ def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataF
             raise ValueError(f"Row {body.index[-1]} of {path} looks like a summary ({last[name]!r}). Delete it.")
     repeats = body.index[body.iloc[:, -1] == header.iloc[-1]]  # files joined end to end repeat their header
     repeated = [row for row in repeats if body.loc[row].tolist() == header.tolist()]
-    return body.drop(repeated) if repeated else body
+    return _regrouped(body.drop(repeated) if repeated else body, sample)
 
 
-def _regrouped(table: pd.DataFrame) -> pd.DataFrame:
-    """In a table with decimal commas, take the points out of whole numbers such as 1.234."""
-    sample = pd.Series(table.head(20).to_numpy(object).ravel(), dtype="string")
+def _regrouped(table: pd.DataFrame, sample: pd.Series) -> pd.DataFrame:
+    """If a sample of the cells has decimal commas, take the points out of whole numbers such as 1.234."""
     if not sample.str.fullmatch(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)").any():
         return table
     table = table.copy()
