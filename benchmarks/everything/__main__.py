@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.common import extra_memory, main, race, seconds
 from benchmarks.everything import commands, library
+from examples.reproduce.run import three_digits
 
 
 def steady_seconds(function):
@@ -29,15 +30,14 @@ def in_process(job, floor):
 
 def study(jobs, sizes, measure=in_process):
     def run():
-        rows = {}
+        tables = {}
         for size in sizes:
             torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
-                for name, *job in jobs(*size, Path(folder)):
-                    rows.setdefault(name, []).extend(measure(*job))
-        columns = pd.MultiIndex.from_product([[" × ".join(map(str, size)) for size in sizes], ["s", "MB", "ratio"]])
-        table = pd.DataFrame.from_dict(rows, "index", float).set_axis(columns, axis=1).dropna(axis=1, how="all")
-        print(table.to_string(float_format="{:.3g}".format, na_rep=""), flush=True)
+                rows = {name: measure(*job) for name, *job in jobs(*size, Path(folder))}
+            tables[" × ".join(map(str, size))] = pd.DataFrame(rows, ["s", "MB", "ratio"], dtype=float).T
+        table = pd.concat(tables, axis=1).dropna(axis=1, how="all")
+        print(table.to_string(float_format=three_digits, na_rep=""), flush=True)
 
     run.__name__, run.__doc__ = jobs.__name__, jobs.__doc__
     return run

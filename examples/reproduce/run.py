@@ -26,7 +26,7 @@ class Run:
     def table(self, name, table, *, show=True):
         table.to_csv(self.folder / f"{name}.csv", float_format="%.6g")
         if show:
-            print(f"\n{name}\n{table.to_string(float_format='{:.3g}'.format, na_rep='')}", flush=True)
+            print(f"\n{name}\n{table.to_string(float_format=three_digits, na_rep='')}", flush=True)
 
     @contextmanager
     def figure(self, name, title, rows=1, columns=1, *, panel=(4.0, 3.0), **sharing):
@@ -35,6 +35,10 @@ class Run:
         figure.suptitle(title)
         yield figure.subplots(rows, columns, squeeze=False, **sharing)
         figure.savefig(self.folder / f"{name}.png", dpi=100)
+
+
+def three_digits(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def summary(rows, keys):
