@@ -36,8 +36,8 @@ class RateResult:
         alpha: α_j for each column of X. Like the next two it has shape (p,), or (C, p) for several outputs.
         effect_size: The posterior mean of the linear effect, in units of f per unit of the column.
         effect_sd: The posterior standard deviation of that effect.
-        nonlinear: The features for which the adaptive method added a curve.
-        interactions: The pairs of features that share a product term.
+        nonlinear: The features whose effect the adaptive method is sure is curved.
+        interactions: The pairs of features that it is sure share a product term.
         fidelity: The share of the variance of the posterior mean of f that the projection reproduces.
         nullified: The features that were nullified.
         method: ``"adaptive"`` or ``"paper"``.

@@ -157,3 +157,9 @@ def test_inputs_and_global_state_are_left_alone(method):
 def test_imports_are_lazy(code, unloaded):
     check = f"{code}; import sys; print('loaded:', sys.modules.keys() & {unloaded.split()})"
     assert "loaded: set()" in subprocess.check_output([sys.executable, "-c", check], text=True)
+
+
+@pytest.mark.parametrize("package", [rt, rt.models], ids=["rate_torch", "models"])
+def test_lazy_names_are_listed_for_completion_and_for_the_manual(package):
+    assert set(package.__all__) <= set(dir(package))
+    assert all(getattr(package, name).__doc__ for name in package.__all__)

@@ -13,8 +13,10 @@ def plot_genome(run, name, title, places, results, scan):
         for ax, (method, result) in zip(above, results.items(), strict=True):
             result.plot_manhattan(places, ax=ax).set(xlabel="", ylabel=method)
         selected, index = next(iter(results.values())).selected.numpy(), np.arange(len(places))
-        last.plot(index[~selected], scan.scores[~selected], ".", color="C1", markersize=4)
-        last.plot(index[selected], scan.scores[selected], ".", color="C0", markersize=4, label="paper's RATE > 1/p")
+        last.plot(index[~selected], scan.scores.numpy()[~selected], ".", color="C1", markersize=4)
+        last.plot(
+            index[selected], scan.scores.numpy()[selected], ".", color="C0", markersize=4, label="paper's RATE > 1/p"
+        )
         last.axhline(-np.log10(scan.threshold), color="C3", linestyle="--", linewidth=1, label="Bonferroni")
         middles = pd.Series(index).groupby(places["chromosome"].to_numpy(), sort=False).mean()
         last.set_xticks(middles, middles.index, size=7)

@@ -73,7 +73,7 @@ def plot(run, figure, results):
             row[0].set_ylabel(method.replace("RATE", "KLD") if raw else method)
             for ax, (panel, result) in zip(row, panels.items(), strict=True):
                 colours = ["C0" if is_causal else "0.7" for is_causal in causal]
-                ax.bar(range(1, P + 1), result.kld if raw else result.rate, color=colours)
+                ax.bar(range(1, P + 1), (result.kld if raw else result.rate).numpy(), color=colours)
                 ax.set_title(f"{panel}\nΔ = {result.delta:.2f}, ESS = {result.ess:.0f}%", size=10)
                 if not raw:
                     ax.axhline(result.threshold, color="C3", linestyle="--", linewidth=1)

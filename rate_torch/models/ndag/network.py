@@ -26,7 +26,7 @@ class NDAG(Selection):
 
     The order of the nodes is your knowledge. The model cannot learn it, and a wrong order gives wrong edges.
     Every matrix is indexed [parent, child], with the nodes as in :attr:`order`. The arguments are those of
-    :class:`Selection`, with 200 scans by default. A scan costs O(n·G²) for G nodes.
+    :class:`~.ndag.base.Selection`, with 200 scans by default. A scan costs O(n·G²) for G nodes.
     """
 
     _default_scans = 200

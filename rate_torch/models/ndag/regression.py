@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class NDAGRegression(Selection, Posterior):
     """y = μ + Σ_j γ_j f_j(x_j) + ε, where each f_j is a spline and γ_j says whether it is in the model.
 
-    It is a Posterior, so :func:`rate_torch.explain` takes it. The arguments are those of :class:`Selection`,
-    with 700 scans by default.
+    It is a Posterior, so :func:`rate_torch.explain` takes it. The arguments are those of
+    :class:`~.ndag.base.Selection`, with 700 scans by default.
 
     >>> X = torch.randn(100, 3, generator=torch.Generator().manual_seed(0))
     >>> NDAGRegression(n_scans=50).fit(X[:, :2], X[:, 1] ** 2 + 0.3 * X[:, 2]).select()
