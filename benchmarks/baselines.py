@@ -14,10 +14,11 @@ import pandas as pd
 import torch
 
 import rate_torch as rt
-from benchmarks.common import extra_memory, main, race, seconds
+from benchmarks.common import cost, main, race, seconds
 from benchmarks.problems import friedman
 from examples import real_data
 from examples.real_data import mouse_genotypes, mouse_traits
+from examples.reproduce.methods import standardised
 from rate_torch.data import simulate_genotypes, simulate_trait
 from rate_torch.models import BKRR, GPRegression, Scan, variance_components
 
@@ -25,7 +26,7 @@ from rate_torch.models import BKRR, GPRegression, Scan, variance_components
 def gibbs():
     """10,000 iterations at n = 2,000, p = 500, with everything else that fit does"""
     X = simulate_genotypes(2000, 500)
-    y, Z = simulate_trait(X).y, (X - X.mean(0)) / X.std(0)
+    y, Z = simulate_trait(X).y, standardised(X)
     K, eye = (-torch.cdist(Z, Z).square() / 2000).exp(), torch.eye(2000, dtype=X.dtype)
 
     def dense_iteration():
@@ -94,7 +95,7 @@ def mice():
     def analysis():
         rt.explain(GPRegression().fit(X, y), X)
 
-    memory, times = extra_memory(analysis), race(product=lambda: X @ X.T, analysis=analysis)
+    memory, times = cost(analysis)[1], race(product=lambda: X @ X.T, analysis=analysis)
     print(f"{times['analysis']:.2f} s, {times['analysis'] / times['product']:.1f} × X @ X.T, {memory:.2f} GB extra")
 
 

@@ -38,14 +38,14 @@ def race(repeats=3, **functions):
     return dict(zip(functions, map(min, zip(*rounds, strict=True)), strict=True))
 
 
-def extra_memory(function):
-    """Return the peak resident memory during the call, less that before it, in GB. It needs Linux with glibc."""
+def cost(function):
+    """Return the call's seconds, and its peak resident memory less that before it, in GB. It needs Linux with glibc."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier work freed would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = peak_memory()
-    function()
-    return peak_memory() - before
+    time = seconds(function)
+    return time, peak_memory() - before
 
 
 def peak_memory():

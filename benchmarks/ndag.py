@@ -6,7 +6,7 @@ import warnings
 import psutil
 import torch
 
-from benchmarks.common import extra_memory, main, seconds, timed
+from benchmarks.common import cost, main, seconds, timed
 from rate_torch.data import simulate_network, simulate_regression
 from rate_torch.models import NDAG, NDAGRegression
 from rate_torch.models.ndag.reference import reference_pip
@@ -44,12 +44,12 @@ def against_reference():
 def scaling():
     """the defaults at n = 250"""
     for nodes in (100, 300, 1000):
-        job, times = functools.partial(NDAG(progress=False).fit, simulate_network(nodes).data), []
+        job = functools.partial(NDAG(progress=False).fit, simulate_network(nodes).data)
         before = psutil.Process().memory_info().rss / 1e9
-        extra = extra_memory(lambda job=job, times=times: times.append(seconds(job)))
-        per_pair = 2e3 * times[0] / nodes / (nodes - 1)
+        time, extra = cost(job)
+        per_pair = 2e3 * time / nodes / (nodes - 1)
         print(
-            f"{nodes} nodes: {times[0]:.1f} s, {per_pair:.2f} ms per pair, {extra:.2f} GB on top of {before:.2f}",
+            f"{nodes} nodes: {time:.1f} s, {per_pair:.2f} ms per pair, {extra:.2f} GB on top of {before:.2f}",
             flush=True,
         )
 

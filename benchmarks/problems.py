@@ -37,10 +37,15 @@ def products(n, generator):
     return Problem(X, f, f + 0.5 * torch.randn(n, generator=generator), [0, 1, 2, 3], [], [(0, 1), (2, 3)])
 
 
+def autocorrelated(n, p, r, generator=None):
+    """Return Gaussian columns whose neighbours correlate at r."""
+    lags = (torch.arange(p)[:, None] - torch.arange(p)).abs()
+    return torch.randn(n, p, generator=generator) @ torch.linalg.cholesky(r**lags).T
+
+
 def correlated(n, generator):
     """Neighbouring features correlate at 0.8, and every causal one has null neighbours."""
-    lags = (torch.arange(30)[:, None] - torch.arange(30)).abs()
-    X = torch.randn(n, 30, generator=generator) @ torch.linalg.cholesky(0.8**lags).T
+    X = autocorrelated(n, 30, 0.8, generator)
     f = X[:, 2] + X[:, 8] ** 2 / 2 + (2 * X[:, 14]).sin() + X[:, 20] * X[:, 26] / 2
     return Problem(X, f, f + 0.5 * torch.randn(n, generator=generator), [2, 8, 14, 20, 26], [8, 14], [(20, 26)])
 

@@ -9,6 +9,7 @@ import rate_torch as rt
 from benchmarks.common import main, train
 from benchmarks.problems import PROBLEMS
 from examples.real_data import mouse_genotypes
+from examples.reproduce.methods import standardised
 from rate_torch.callbacks import RATECallback
 from rate_torch.data import simulate_trait
 from rate_torch.models import BayesianMLP, GPRegression, Scan
@@ -65,7 +66,7 @@ def mice():
                 "100 draws": rt.rate(draws[:100], X).rate,
                 "1,000 draws": rt.rate(draws, X).rate,
                 "exact moments": rt.explain(model, X).rate,
-                "paper, 1,000 draws": rt.rate(draws, (X - X.mean(0)) / X.std(0), method="paper").rate,
+                "paper, 1,000 draws": rt.rate(draws, standardised(X), method="paper").rate,
             }
             for name, values in scores.items():
                 precision, auc = average_precision_score(trait.causal, values), roc_auc_score(trait.causal, values)

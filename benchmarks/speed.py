@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
-from benchmarks.common import extra_memory, main, race, seconds, train
+from benchmarks.common import cost, main, race, seconds, train
 from benchmarks.problems import friedman
 from examples.reproduce.timing import genetic_problem
 from rate_torch.callbacks import RATECallback
@@ -27,7 +27,7 @@ def table_s7(device="cpu"):
     draws, X = genetic_problem(2500, 20_000, 5000, device)
     jobs = {method: lambda method=method: rt.rate(draws, X, method=method) for method in ("paper", "adaptive")}
     if device == "cpu":
-        memory = {method: round(extra_memory(job), 2) for method, job in jobs.items()}
+        memory = {method: round(cost(job)[1], 2) for method, job in jobs.items()}
         print(f"inputs {(X.nbytes + draws.nbytes) / 1e9:.2f} GB, extra GB {memory}")
     times = race(product=lambda: X @ X.T, **jobs)
     for name, time in times.items():
@@ -145,7 +145,7 @@ def streaming():
     model, guide = trained_pyro_mlp(X, 32)
     for n in (100_000, 1_000_000):
         job = functools.partial(rt.explain, model, DataLoader(TensorDataset(X[:n]), batch_size=1024), guide=guide)
-        memory = extra_memory(job)
+        _, memory = cost(job)
         print(f"{n:,} rows: {seconds(job):.1f} s, {memory:.2f} GB extra")
 
 

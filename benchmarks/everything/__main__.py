@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.common import extra_memory, main, race, seconds
+from benchmarks.common import cost, main, race, seconds
 from benchmarks.everything import commands, library
 from examples.reproduce.run import three_digits
 
@@ -22,9 +22,8 @@ def steady_seconds(function):
 
 def in_process(job, floor):
     """Return the seconds, the MB beyond what was held before, and the ratio. A slow job runs only once."""
-    times = []
-    memory = extra_memory(lambda: times.append(seconds(job)))
-    time = times[0] if times[0] > 1 else steady_seconds(job)
+    first, memory = cost(job)
+    time = first if first > 1 else steady_seconds(job)
     return time, 1e3 * memory, floor and time / steady_seconds(floor)
 
 

@@ -3,15 +3,19 @@
 import torch
 from sklearn import datasets
 
-from benchmarks.peers.problem import autocorrelated, classification, regression, standard
+from benchmarks.peers.problem import classification, regression
+from benchmarks.problems import autocorrelated
 from examples import real_data
+from examples.reproduce.methods import standardised
 
 
 def real_covariates():
     """Five random measurements of the 569 Wisconsin tumours."""
     X, causal = torch.tensor(datasets.load_breast_cancer().data).float(), torch.randperm(30)[:5]
-    a, b, c, d, e = standard(X)[:, causal].T
-    return regression(X, a + standard(b.abs()) + standard((2 * c).tanh()) + standard(d * e), causal, explained=0.8)
+    a, b, c, d, e = standardised(X)[:, causal].T
+    return regression(
+        X, a + standardised(b.abs()) + standardised((2 * c).tanh()) + standardised(d * e), causal, explained=0.8
+    )
 
 
 def correlated():
@@ -39,7 +43,7 @@ def small_images():
     """The 1,797 digits of 8 × 8 that scikit-learn ships. The class comes from three squares of 2 × 2."""
     X, pixels = torch.tensor(datasets.load_digits().images).float()[:, None] / 16, torch.arange(64).view(8, 8)
     squares = torch.stack([pixels[r : r + 2, c : c + 2].flatten() for r, c in ((1, 2), (3, 4), (5, 2))])
-    a, b, c = standard(X.flatten(1)[:, squares[torch.randperm(3)]].mean(2)).T
+    a, b, c = standardised(X.flatten(1)[:, squares[torch.randperm(3)]].mean(2)).T
     return classification(X, 2 * a + 2 * b * c, squares)
 
 
@@ -61,7 +65,7 @@ def markers():
     """250 mice at 350 markers, with six additive loci and one interacting pair."""
     genotypes = real_data.mouse_autosomes()[0]
     X = genotypes[torch.randperm(len(genotypes))[:250]][:, torch.randperm(genotypes.shape[1])[:350]].float()
-    loci = standard(X[:, :8])
+    loci = standardised(X[:, :8])
     return regression(X, loci[:, :6] @ torch.linspace(1, 0.5, 6) + loci[:, 6] * loci[:, 7], range(8), explained=0.7)
 
 

@@ -6,13 +6,14 @@ import torch
 from sklearn import datasets
 from torch.nn import functional
 
-from benchmarks.peers.problem import classification, regression, standard
+from benchmarks.peers.problem import classification, regression
 from examples import real_data
+from examples.reproduce.methods import standardised
 
 
 def wines():
     """The 13 measurements of 178 wines, four times over with a little noise, and as many shuffled copies."""
-    real = standard(torch.tensor(datasets.load_wine().data).float()).repeat(4, 1) + 0.3 * torch.randn(712, 13)
+    real = standardised(torch.tensor(datasets.load_wine().data).float()).repeat(4, 1) + 0.3 * torch.randn(712, 13)
     X, causal = torch.cat([real, real[torch.randperm(712)]], 1), torch.randperm(26)[:6]
     a, b, c, d, e, f = X[:, causal].T
     return regression(X, a + functional.softplus(2 * b) + torch.minimum(c, d) + e * f.tanh(), causal)
@@ -29,8 +30,8 @@ def categories():
     """Ten categories of 2 to 20 levels, one-hot, and ten numbers. Two of the categories interact."""
     n, sizes = 1200, list(range(2, 22, 2))
     codes, numbers = [torch.randint(size, (n,)) for size in sizes], torch.randn(n, 10)
-    pair = standard(torch.randn(2, 4)[codes[0], codes[1]])
-    f = pair + 0.4 * standard(torch.randn(10)[codes[4]]) + 0.3 * standard(torch.randn(18)[codes[8]])
+    pair = standardised(torch.randn(2, 4)[codes[0], codes[1]])
+    f = pair + 0.4 * standardised(torch.randn(10)[codes[4]]) + 0.3 * standardised(torch.randn(18)[codes[8]])
     X, owner = torch.cat([*map(functional.one_hot, codes, sizes), numbers], 1), torch.tensor(sizes + [1] * 10)
     return regression(
         X, f + numbers[:, 0].sin() / 2, [0, 1, 4, 8, 10], explained=0.5, owner=torch.repeat_interleave(owner)
@@ -68,7 +69,7 @@ def patches():
     """1,500 MNIST digits in 49 patches of 4 × 4. The class compares the ink in five central ones."""
     X, central = real_data.digits(0, 4, 6)[0], torch.arange(49).view(7, 7)[2:5, 1:6].flatten()
     causal = central[torch.randperm(len(central))[:5]]
-    a, b, c, d, e = standard(functional.avg_pool2d(X, 4).flatten(1)[:, causal]).T
+    a, b, c, d, e = standardised(functional.avg_pool2d(X, 4).flatten(1)[:, causal]).T
     owner = torch.arange(49).view(7, 7).repeat_interleave(4, 0).repeat_interleave(4, 1).flatten()
     return classification(X, 1.5 * (a - b).abs() - 1.5 + c - d + e / 2, causal, owner=owner)
 

@@ -62,7 +62,7 @@ def permutation_of_loss(f, problem):
     def score(_, table, y):
         table = torch.from_numpy(table)
         rows = flat.gather(0, table[:, problem.owner]) if grouped else table
-        return -problem.loss(f(rows.view_as(problem.X))).item()
+        return -problem.loss(f(rows.view_as(problem.X)), problem.y).item()
 
     table = np.arange(len(flat))[:, None].repeat(n_features, 1) if grouped else flat.numpy()
     return permutation_importance(_Fitted(), table, problem.y.numpy(), scoring=score, random_state=0).importances_mean

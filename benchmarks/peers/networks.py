@@ -44,7 +44,7 @@ def dropout_network(problem):
         body, nn.Flatten(), nn.LazyLinear(64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, n_outputs)
     )
     network(problem.X[:1])
-    train_plain(network, problem.X, problem.y, problem.loss_of, epochs=30)
+    train_plain(network, problem.X, problem.y, problem.loss, epochs=30)
     f = as_outputs(network.requires_grad_(False))
     return Fitted(MCDropout(network, logits=True), {"posterior mean": f, "mean weights": f})
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from examples.reproduce.methods import standardised
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -24,18 +26,11 @@ class Problem:
             return None
         return {f"f{j}": (self.owner == j).nonzero()[:, 0].tolist() for j in range(len(self.causal))}
 
-    def loss_of(self, outputs, y):
+    def loss(self, outputs, y):
         if self.n_classes > 2:
             return functional.cross_entropy(outputs, y)
         loss = functional.binary_cross_entropy_with_logits if self.n_classes else functional.mse_loss
         return loss(outputs[:, 0], y.float())
-
-    def loss(self, outputs):
-        return self.loss_of(outputs, self.y)
-
-
-def standard(values):
-    return (values - values.mean(0)) / values.std(0)
 
 
 def _marked(X, y, causal, owner, n_classes):
@@ -47,7 +42,7 @@ def _marked(X, y, causal, owner, n_classes):
 
 def regression(X, f, causal, *, explained=0.6, owner=None):
     """Add the noise that leaves f the share ``explained`` of y's variance."""
-    y = explained**0.5 * standard(f) + (1 - explained) ** 0.5 * torch.randn(len(f))
+    y = explained**0.5 * standardised(f) + (1 - explained) ** 0.5 * torch.randn(len(f))
     return _marked(X, y.float(), causal, owner, 0)
 
 
@@ -55,9 +50,3 @@ def classification(X, logits, causal, *, owner=None):
     """Draw the classes from logits (n, classes), or from the log odds (n,) of class 1."""
     logits = torch.stack([0 * logits, logits], 1) if logits.ndim == 1 else logits
     return _marked(X, torch.multinomial(logits.softmax(1), 1)[:, 0], causal, owner, logits.shape[1])
-
-
-def autocorrelated(n, p, r):
-    """Return Gaussian columns whose neighbours correlate at r."""
-    lags = (torch.arange(p)[:, None] - torch.arange(p)).abs()
-    return torch.randn(n, p) @ torch.linalg.cholesky(r**lags).T

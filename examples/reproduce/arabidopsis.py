@@ -6,7 +6,7 @@ import torch
 from matplotlib import colormaps
 
 from examples import real_data
-from examples.reproduce.mapping import plot_genome, variance_table
+from examples.reproduce.mapping import chromosome_middles, plot_genome, variance_table
 from examples.reproduce.methods import DEFAULT, PAPER, both_rates, standardised
 from examples.reproduce.published import TABLE_S4
 from rate_torch.models import ElasticNet, Lasso, Scan, SpikeAndSlab
@@ -56,6 +56,5 @@ def main(run):
     run.table("table_s3", pd.concat(tables, names=["trait"]), show=False)
     run.table("table_s3_agreement", pd.DataFrame.from_dict(agreement, orient="index").rename_axis(["trait", "method"]))
     run.table("table_s4", variance_table(genotypes, traits, TABLE_S4))
-    middles = pd.Series(range(len(places))).groupby(places["chromosome"].to_numpy()).mean()
-    plot_correlations(run, "S15", "the markers, by chromosome", genotypes, middles)
+    plot_correlations(run, "S15", "the markers, by chromosome", genotypes, chromosome_middles(places))
     plot_correlations(run, "S16", "the traits", traits[list(FIGURES)], pd.Series(range(len(FIGURES)), list(FIGURES)))

@@ -6,6 +6,11 @@ import pandas as pd
 from rate_torch.models import variance_components
 
 
+def chromosome_middles(places):
+    """Return where each chromosome's label goes, on an axis that counts the markers."""
+    return pd.Series(range(len(places))).groupby(places["chromosome"].to_numpy(), sort=False).mean()
+
+
 def plot_genome(run, name, title, places, results, scan):
     """Draw each result, and under them the scan. Its blue markers are those that the first result selects."""
     with run.figure(name, title, len(results) + 1, panel=(8.5, 2.1)) as axes:
@@ -18,7 +23,7 @@ def plot_genome(run, name, title, places, results, scan):
             index[selected], scan.scores.numpy()[selected], ".", color="C0", markersize=4, label="paper's RATE > 1/p"
         )
         last.axhline(-np.log10(scan.threshold), color="C3", linestyle="--", linewidth=1, label="Bonferroni")
-        middles = pd.Series(index).groupby(places["chromosome"].to_numpy(), sort=False).mean()
+        middles = chromosome_middles(places)
         last.set_xticks(middles, middles.index, size=7)
         last.set(xlabel="Chromosome", ylabel="Scan, −log₁₀ p", ylim=(0, None))
         last.spines[["top", "right"]].set_visible(False)

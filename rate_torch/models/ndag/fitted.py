@@ -45,17 +45,15 @@ class Fitted:
 
     def f_draws(self, response: int, X: Tensor, draws: Tensor | slice = slice(None)) -> Tensor:
         """Return the chosen draws of the response's regression function at the rows X, shape (draws, n)."""
-        parents, coefficients, intercept = self._model(response)
-        columns = self.basis(X[:, parents], parents).mT.flatten(0, 1)
+        columns, coefficients, intercept = self._model(response, X)
         return (coefficients[draws] @ columns + intercept[draws, None]) * self.scale[response] + self.shift[response]
 
     def f_mean(self, response: int, X: Tensor) -> Tensor:
-        parents, coefficients, intercept = self._model(response)
-        columns = self.basis(X[:, parents], parents).mT.flatten(0, 1)
+        columns, coefficients, intercept = self._model(response, X)
         return (coefficients.mean(0) @ columns + intercept.mean()) * self.scale[response] + self.shift[response]
 
-    def _model(self, response: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the predictors that were ever parents, their coefficients in each draw, and the intercepts."""
+    def _model(self, response: int, X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the columns at X of every parent ever drawn, their coefficients in each draw, and the intercepts."""
         predictor, draw, beta = self._entries(response)
         parents, place = predictor.unique(return_inverse=True)
         coefficients = beta.new_zeros(self.n_draws, len(parents), beta.shape[1]).index_put_((draw, place), beta)
@@ -63,7 +61,8 @@ class Fitted:
         left = (self.y[:, response].mean() - self.shift[response]) / self.scale[response]
         left = left - coefficients @ self.column_means[parents].flatten()
         spread = (self.trace.precision[response].flatten() * (n + self.prior.kappa)).rsqrt()
-        return parents, coefficients, left * n / (n + self.prior.kappa) + spread * self.jitter[response]
+        columns = self.basis(X[:, parents], parents).mT.flatten(0, 1)
+        return columns, coefficients, left * n / (n + self.prior.kappa) + spread * self.jitter[response]
 
     def noise_sd(self, response: int) -> Tensor:
         return self.trace.precision[response].flatten().rsqrt() * self.scale[response]
