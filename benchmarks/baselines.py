@@ -18,8 +18,8 @@ from benchmarks.common import cost, main, race, seconds
 from benchmarks.problems import friedman
 from examples import real_data
 from examples.real_data import mouse_genotypes, mouse_traits
-from examples.reproduce.methods import standardised
 from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import BKRR, GPRegression, Scan, variance_components
 
 

@@ -9,9 +9,9 @@ import rate_torch as rt
 from benchmarks.common import main, train
 from benchmarks.problems import PROBLEMS
 from examples.real_data import mouse_genotypes
-from examples.reproduce.methods import standardised
 from rate_torch.callbacks import RATECallback
 from rate_torch.data import simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import BayesianMLP, GPRegression, Scan
 
 METHODS = ("adaptive", "paper")

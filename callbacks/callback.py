@@ -11,14 +11,18 @@ import torch
 from lightning.pytorch import Callback
 from torch import Tensor
 
-from rate_torch.core.inputs import require_count
-from rate_torch.core.pipeline import Method
-from rate_torch.explaining import Sampling
+from rate_torch._base.checks import require_count
+from rate_torch.engine.explainer import Sampling
+from rate_torch.engine.processes import Processes
+from rate_torch.inputs.features import Naming
+from rate_torch.inputs.rows import Rows
+from rate_torch.inputs.sources import Data
+from rate_torch.inputs.trainer import training_rows
 from rate_torch.posteriors import Posterior
-from rate_torch.result import RateResult
-from rate_torch.scoring import Options
+from rate_torch.questions.importance.question import Importance, MethodName, method_named
+from rate_torch.questions.importance.result import RateResult
 
-from .evaluator import Evaluator, Request
+from .evaluator import Evaluator
 from .publishing import log_folder, publish
 from .record import Mailbox, Record
 
@@ -45,13 +49,19 @@ class RATECallback(Callback):
         dirpath: Where to write ``importance.csv`` and ``importance.png``. By default the logger's folder.
 
     The other arguments are those of :func:`rate_torch.explain` and :func:`rate_torch.rate`.
+
+    Example::
+
+        callback = RATECallback(every_n_epochs=10)
+        lightning.Trainer(max_epochs=50, callbacks=[callback]).fit(module, loader)
+        print(callback.result)
     """
 
     def __init__(
         self,
         every_n_epochs: int | None = None,
         *,
-        data: Any = None,
+        data: Data | None = None,
         posterior: Posterior | Callable[..., Any] | None = None,
         inputs: int | str | Callable[..., Any] | None = None,
         site: str | None = None,
@@ -61,7 +71,7 @@ class RATECallback(Callback):
         outputs: Sequence[int] | None = None,
         keep_draws: bool = False,
         dirpath: str | Path | None = None,
-        method: Method = "adaptive",
+        method: MethodName = "adaptive",
         names: Sequence[str] | None = None,
         groups: Mapping[str, Any] | None = None,
         nullify: Sequence[int | str] = (),
@@ -71,11 +81,18 @@ class RATECallback(Callback):
     ) -> None:
         require_count("every_n_epochs", every_n_epochs)
         require_count("n_draws", n_draws, 2)
-        self.every_n_epochs, self.keep_draws, self.dirpath = every_n_epochs, keep_draws, dirpath
-        options = Options(method, names, groups, nullify, rank, exact, patch)
-        self._request = Request(data, inputs, posterior, site, Sampling(n_draws, seed, batch_size, outputs), options)
-        self._held, self._mailbox = Record(), Mailbox()
-        self._evaluator: Evaluator | None = None
+        self.every_n_epochs = every_n_epochs
+        self.keep_draws = keep_draws
+        self.dirpath = dirpath
+        naming = Naming(names, groups, patch)
+        sampling = Sampling(n_draws, seed, batch_size, outputs)
+        importance = Importance(method_named(method, rank, exact), nullify)
+        self._evaluator = Evaluator(data, inputs, posterior, site, naming, sampling, importance)
+        features = zlib.crc32(repr((list(groups or ()), nullify)).encode())
+        self._state_key = f"RATECallback{(method, rank, exact, patch, outputs, features, data is None)}"
+        self._held = Record()
+        self._mailbox = Mailbox()
+        self._rows: Rows | None = None
         self._suffix = ""  # tells apart the metrics and files of a trainer's later RATECallbacks
         self._fitting = self._trained = self._stale = False
 
@@ -122,20 +139,21 @@ class RATECallback(Callback):
             self._held = Record()
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._evaluator, self._trained = None, False
-        if self._request.posterior is None:
-            self._request.posterior_of(pl_module)
+        self._rows, self._trained = None, False
+        if self._evaluator.posterior is None:
+            self._evaluator.posterior_of(pl_module)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
-        if self._evaluator is None:  # not in on_train_start, which comes before the module's own
-            self._evaluator = Evaluator(self._request, trainer)
-            self._evaluator.rehearse()
+        if self._rows is None:  # not in on_train_start, which comes before the module's own
+            with Processes.current().together():
+                self._rows = training_rows(trainer, self._evaluator.data, self._evaluator.inputs)
+            self._evaluator.rehearse(trainer, self._rows)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         self._stale = True
-        if not self._trained and self._evaluator is not None:
+        if not self._trained and self._rows is not None:
             self._trained = True
-            self._evaluator.rehearse()
+            self._evaluator.rehearse(trainer, self._rows)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         # Checkpoints that wait for validation are saved before the epoch's end.
@@ -155,17 +173,14 @@ class RATECallback(Callback):
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._evaluate(trainer, trainer.current_epoch, _direct_log(trainer))
-        self._fitting, self._evaluator = False, None
+        self._fitting, self._rows = False, None
         if trainer.is_global_zero:
             self._mailbox.send(self._held)
 
     @property
     def state_key(self) -> str:
         """Differs between callbacks with different settings, so that a trainer can have several."""
-        options, sampling = self._request.options, self._request.sampling
-        settings = (options.method, options.rank, options.exact, options.patch, sampling.outputs)
-        features = zlib.crc32(repr((list(options.groups or ()), options.nullify)).encode())
-        return f"RATECallback{(*settings, features, self._request.data is None)}"
+        return self._state_key
 
     def state_dict(self) -> dict[str, Any]:
         return self._record.state_dict()
@@ -176,7 +191,7 @@ class RATECallback(Callback):
             self._held = Record.from_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_held": self._record, "_evaluator": None}
+        return {**vars(self), "_held": self._record, "_rows": None}
 
     @property
     def _record(self) -> Record:
@@ -190,12 +205,13 @@ class RATECallback(Callback):
 
     def _evaluate(self, trainer: Any, epoch: int, log: Callable[..., None]) -> None:
         """Evaluate, unless nothing was trained since the last time. Nothing in here may stop the run."""
-        if not self._stale or self._evaluator is None:
+        if not self._stale or self._rows is None:
             return
         self._stale, record = False, self._held
         try:
-            result = self._evaluator.evaluate()
-            record.draws = self._evaluator.draws() if self.keep_draws else None
+            with self._evaluator.explaining(trainer, self._rows) as explainer:
+                result = self._evaluator.importance.of_model(explainer)
+                record.draws = explainer.all_draws().cpu() if self.keep_draws else None
         except Exception as error:
             record.failure = f"RATECallback could not evaluate after epoch {epoch}. {type(error).__name__}: {error}"
             _report(record.failure)

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rate_torch.result import RateResult
+from rate_torch.questions.importance.result import RateResult
 from rate_torch.views.bars import bars_size
 from rate_torch.views.figures import file_axes
 from rate_torch.views.image import IMAGE_SIZE, is_image

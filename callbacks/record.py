@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rate_torch.result import RateResult
+from rate_torch.questions.importance.result import RateResult
 
 
 @dataclass

@@ -1,30 +1,33 @@
 """The public functions. They load Pyro only when a model is passed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from rate_torch.core.inputs import as_matrix, as_rows, require_count
-from rate_torch.core.moments import as_moments
-from rate_torch.core.pipeline import Fit, Method
-from rate_torch.core.source import ColumnSource
-from rate_torch.core.stream import fit_moments
-from rate_torch.features import Column, Groups, column_names
-from rate_torch.processes import Processes
-from rate_torch.result import RateResult
-from rate_torch.rows import Rows, Selector
-from rate_torch.scoring import Options, Scorer
+from rate_torch import posteriors
+from rate_torch._base.arrays import Array
+from rate_torch.core.moments import Draws
+from rate_torch.engine.explainer import Sampling, explaining
+from rate_torch.engine.processes import Processes
+from rate_torch.inputs.features import Columns, Groups, Naming
+from rate_torch.inputs.rows import Rows, Selector
+from rate_torch.inputs.sources import Data, rows_of
+from rate_torch.linalg.source import Matrix
+from rate_torch.posteriors.base import Model, Posterior
+from rate_torch.questions.importance.question import Importance, MethodName, method_named
+from rate_torch.questions.importance.result import RateResult
 
 
 def rate(
-    draws: Any,
-    X: Any,
+    draws: Draws,
+    X: Array | Matrix,
     *,
-    method: Method = "adaptive",
+    method: MethodName = "adaptive",
     names: Sequence[str] | None = None,
     groups: Groups | None = None,
-    nullify: Column | Iterable[Column] = (),
+    nullify: Columns = (),
     rank: int | None = None,
     exact: bool = False,
     patch: int | None = None,
@@ -46,6 +49,9 @@ def rate(
         exact: With ``method="paper"``, use equation S5 in place of its approximation S6.
         patch: For images, score squares of this many pixels a side, with all their channels.
 
+    Returns:
+        Each feature's RATE, with its effect size and any curves and interactions.
+
     >>> import torch
     >>> generator = torch.Generator().manual_seed(0)
     >>> X = torch.randn(300, 5, generator=generator)
@@ -54,48 +60,58 @@ def rate(
     >>> result.top(2), result.nonlinear
     (['x3', 'x1'], ('x1',))
     """
-    scorer, fits = _fit(draws, X, Options(method, names, groups, nullify, rank, exact, patch))
-    return scorer.score(fits)
+    return Importance(method_named(method, rank, exact), nullify).of_draws(draws, X, Naming(names, groups, patch))[0]
 
 
-def rate_orders(draws: Any, X: Any, n_orders: int, **options: Any) -> list[RateResult]:
-    """Return RATE of orders 1 to ``n_orders``. Each order nullifies the winners of those before it.
+def rate_orders(
+    draws: Draws,
+    X: Array | Matrix,
+    n_orders: int,
+    *,
+    method: MethodName = "adaptive",
+    names: Sequence[str] | None = None,
+    groups: Groups | None = None,
+    nullify: Columns = (),
+    rank: int | None = None,
+    exact: bool = False,
+    patch: int | None = None,
+) -> list[RateResult]:
+    """Rank again and again, each time nullifying the last winner. The other arguments are those of :func:`rate`.
 
-    All orders share one factorisation. ``options`` are those of :func:`rate`.
+    Returns:
+        RATE of orders 1 to ``n_orders``. They share one factorisation.
+
+    >>> import torch
+    >>> X = torch.randn(300, 3)
+    >>> draws = 3 * X[:, 2] + X[:, 0] + 0.3 * torch.randn(100, 300)
+    >>> [result.top(1) for result in rate_orders(draws, X, 2)]
+    [['x2'], ['x0']]
     """
-    require_count("n_orders", n_orders)
-    scorer, fits = _fit(draws, X, Options(**options))
-    fits, nullified = list(fits), scorer.nullified.clone()
-    results = [scorer.score(fits)]
-    if n_orders > (available := int(results[0].scored.sum())):
-        raise ValueError(f"There are {available} features to rank, so n_orders cannot be {n_orders}.")
-    while len(results) < n_orders:
-        nullified[results[-1].kld.argmax()] = True
-        results.append(scorer.score(fits, nullified))
-    return results
-
-
-def _fit(draws: Any, X: Any, options: Options) -> tuple[Scorer, Iterable[Fit]]:
-    rows = X if isinstance(X, ColumnSource) else as_rows(X)
-    moments = as_moments(draws, len(rows)).to(rows.device)
-    scorer = Scorer(options, rows.shape[1:], column_names(X))
-    return scorer, fit_moments(moments, as_matrix(rows), options.method, options.rank)
+    importance = Importance(method_named(method, rank, exact), nullify)
+    return importance.of_draws(draws, X, Naming(names, groups, patch), n_orders)
 
 
 def explain(
-    model: Any,
-    X: Any,
+    model: Model,
+    X: Data,
     *,
     guide: Callable[..., Any] | None = None,
-    samples: Mapping[str, Any] | None = None,
+    samples: Mapping[str, Array] | None = None,
     site: str | None = None,
+    output: Selector | None = None,
     inputs: Selector | None = None,
     n_draws: int = 256,
     seed: int = 0,
     batch_size: int | None = None,
     outputs: Sequence[int] | None = None,
     distributed: bool = True,
-    **options: Any,
+    method: MethodName = "adaptive",
+    names: Sequence[str] | None = None,
+    groups: Groups | None = None,
+    nullify: Columns = (),
+    rank: int | None = None,
+    exact: bool = False,
+    patch: int | None = None,
 ) -> RateResult:
     """Rank the inputs of a trained model by RATE. The model and all global state are left as they were.
 
@@ -106,6 +122,7 @@ def explain(
         guide: A Pyro model's trained guide.
         samples: Instead of a guide, ``mcmc.get_samples()``.
         site: The site of a Pyro model that holds f, if it has several likelihoods.
+        output: Which part of a Pyro model's return value is f, if that is a tuple or a dict.
         inputs: Which part of a DataLoader's batch is X: a position, a key or a function. By default the first.
         n_draws: The most draws to use. Posteriors with exact moments use none.
         seed: Seeds the draws.
@@ -113,42 +130,56 @@ def explain(
         outputs: Explain only these outputs or classes.
         distributed: Under torch.distributed, share the rows among the processes, all of which must make this
             call. They may each pass all the rows, or each their own.
-        options: Those of :func:`rate`.
-    """
-    from rate_torch.explaining import Sampling, fit_posterior, shared_example
-    from rate_torch.posteriors import as_posterior
 
-    settings, sampling = Options(**options), Sampling(n_draws, seed, batch_size, outputs)
-    processes = Processes.current() if distributed else Processes()
-    processes.meet()
-    with processes.together():
-        posterior = as_posterior(model, guide=guide, samples=samples, site=site)
-        rows = Rows.of(X, inputs=inputs)
-    example = shared_example(rows, processes)
-    scorer = Scorer(settings, example.shape[1:], rows.labels, seed=seed, outputs=outputs)
-    return scorer.score(fit_posterior(posterior, rows, sampling, settings, processes, example))
+    The other arguments are those of :func:`rate`.
+
+    Returns:
+        Each feature's RATE, with its effect size and any curves and interactions.
+
+    >>> import torch
+    >>> from rate_torch.models import BKRR
+    >>> X = torch.randn(200, 4)
+    >>> explain(BKRR().fit(X, X[:, 2].sin() + 0.1 * torch.randn(200)), X).top(1)
+    ['x2']
+    """
+    importance = Importance(method_named(method, rank, exact), nullify)
+    find = functools.partial(_found, model, X, inputs, guide=guide, samples=samples, site=site, output=output)
+    sampling = Sampling(n_draws, seed, batch_size, outputs)
+    processes = Processes.met() if distributed else Processes()
+    with explaining(find, Naming(names, groups, patch), sampling, processes) as explainer:
+        return importance.of_model(explainer)
 
 
 def draw(
-    model: Any,
-    X: Any,
+    model: Model,
+    X: Data,
     *,
     guide: Callable[..., Any] | None = None,
-    samples: Mapping[str, Any] | None = None,
+    samples: Mapping[str, Array] | None = None,
     site: str | None = None,
+    output: Selector | None = None,
     inputs: Selector | None = None,
     n_draws: int = 256,
     seed: int = 0,
     batch_size: int | None = None,
     noise: bool = False,
 ) -> Tensor:
-    """Return joint draws of a model's f at the rows of X, with shape (T, n) or (T, n, C).
+    """Draw a model's f jointly at the rows of X. Class logits are centred over the classes.
 
-    Class logits are centred over the classes. ``noise=True`` gives draws of y instead, with the likelihood's
-    noise. The other arguments are those of :func:`explain`.
+    ``noise=True`` gives draws of y instead, with the likelihood's noise. The other arguments are those of
+    :func:`explain`.
+
+    Returns:
+        Shape (T, n), or (T, n, C) for several outputs.
+
+    >>> import torch
+    >>> draw(lambda x, n_draws: torch.randn(n_draws, 3) @ x.T, torch.ones(5, 3), n_draws=20).shape
+    torch.Size([20, 5])
     """
-    from rate_torch.explaining import Sampling, draw_rows
-    from rate_torch.posteriors import as_posterior
+    find = functools.partial(_found, model, X, inputs, guide=guide, samples=samples, site=site, output=output)
+    with explaining(find, Naming(), Sampling(n_draws, seed, batch_size), Processes()) as explainer:
+        return explainer.all_draws(noise=noise)
 
-    posterior = as_posterior(model, guide=guide, samples=samples, site=site)
-    return draw_rows(posterior, Rows.of(X, inputs=inputs), Sampling(n_draws, seed, batch_size), noise=noise)
+
+def _found(model: Model, X: Data, inputs: Selector | None, **options: Any) -> tuple[Posterior, Rows]:
+    return posteriors.as_posterior(model, **options), rows_of(X, inputs)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn.covariance
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,8 +10,10 @@ from numpy.testing import assert_allclose
 from scipy import interpolate, optimize
 
 import rate_torch as rt
-from rate_torch.core.evidence import one_degree
+from rate_torch.core.adaptive.evidence import one_degree
+from rate_torch.core.adaptive.ridge import shrink
 from rate_torch.core.terms import Term
+from rate_torch.linalg.design import standardised
 from tests.problems import curved_problem, draws_around, linear_problem, normal
 
 SHAPES = st.sampled_from([(300, 8), (60, 60), (40, 90)])
@@ -263,3 +266,33 @@ def test_a_curve_spans_the_cubic_splines_beyond_the_line():
     assert_allclose(columns @ torch.linalg.lstsq(columns, splines).solution, splines, atol=1e-8)
     assert_allclose(term(x).T @ columns / 300, torch.eye(9)[2:], atol=1e-7)
     assert [Term.fit((0,), (torch.arange(300.0, dtype=x.dtype) % k)[:, None]).width for k in (2, 3)] == [0, 1]
+
+
+def test_shrinkage_is_the_oracle_approximating_rule():
+    """scikit-learn leaves out the rule's terms in 2/r, which matter little at r = 100."""
+    scales = torch.linspace(0.3, 2, 100, dtype=torch.float64)
+    draws = normal(61, 100) * scales
+    shrunk = shrink(draws[1:].T @ draws[1:] / 60, 61)
+    assert_allclose(shrunk, sklearn.covariance.oas(draws[1:].numpy(), assume_centered=True)[0], atol=0.02)
+    truth = scales.square().diag()
+    assert (shrunk - truth).norm() < 0.6 * (draws.T.cov() - truth).norm()
+    assert shrink(truth.clone(), None).equal(truth)
+
+
+def test_the_term_test_holds_its_level():
+    """The mean of f is a line plus an error of the size that the posterior states. Three kinds are tested at 0.01."""
+    false = 0
+    for seed in range(150):
+        X = normal(200, 6, seed=seed)
+        result = rt.rate(draws_around(X[:, 0], n_draws=30, seed=seed + 1000), X)
+        false += bool(result.nonlinear + result.interactions)
+    assert false <= 6
+
+
+@pytest.mark.parametrize(("z", "found"), [(2.5, False), (4.5, True)])
+def test_the_term_test_has_its_stated_threshold(z, found):
+    """Among 18 possible pairs a product needs |z| > 3.45. All the uncertainty is the posterior's here."""
+    X = normal(300, 6)
+    sizes = z + standardised(normal(200, 1, seed=1))
+    draws = X[:, 0] + 0.1 * sizes * X[:, 1] * X[:, 2] + 1e-4 * normal(200, 300, seed=2)
+    assert rt.rate(draws, X).interactions == (("x1", "x2"),) * found

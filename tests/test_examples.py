@@ -62,6 +62,23 @@ def test_the_code_on_a_page(page, capsys):
     assert capsys.readouterr().out.strip(), "every page's code prints a result"
 
 
+def test_the_readme_shows_what_its_code_prints(capsys):
+    """The words must be the same. The numbers vary a little with the random data."""
+    text = (ROOT / "README.md").read_text()
+    code, shown = (re.search(rf"```{kind}\n(.*?)```", text, re.DOTALL)[1] for kind in ("python", "text"))
+    exec(code, {})
+    printed = capsys.readouterr().out.partition("RateResult")[2]
+
+    def lines(output):
+        rows = re.findall(r"^(x[0-3]) +([\d.]+)(.*)", output, re.MULTILINE)
+        return {name: (float(rate), re.findall(r"x\d|[a-z]+", rest)) for name, rate, rest in rows}
+
+    assert printed.split("\n")[1] == shown.split("\n")[1]
+    assert len(lines(shown)) == 4
+    for name, (rate, words) in lines(shown).items():
+        assert lines(printed)[name] == (pytest.approx(rate, abs=0.06), words)
+
+
 def test_sachs_network(real_data):
     edges = example("sachs_network.py")["main"]()
     assert edges["known"].sum() >= 9

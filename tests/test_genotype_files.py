@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 import rate_torch as rt
 from rate_torch import data
-from rate_torch.core import linalg
-from rate_torch.data.study import Request, load_study
+from rate_torch.io.study import StudyRequest, load_study
+from rate_torch.linalg import blocks
 from rate_torch.models import BKRR
 from tests.problems import normal
 
@@ -65,7 +65,7 @@ def rqtl(folder, codes=("A", "H", "B", "-")):
 @pytest.mark.parametrize("write", [plink, vcf, bimbam, rqtl, lambda folder: rqtl(folder, ("BB", "CB", "CC", "NA"))])
 def test_every_format_with_a_shuffled_phenotype_file(write, tmp_path):
     pd.DataFrame({"IID": IDS, "trait": Y}).sample(frac=1, random_state=0).to_csv(tmp_path / "pheno.csv", index=False)
-    study = load_study(Request(write(tmp_path), "trait", tmp_path / "pheno.csv"))
+    study = load_study(StudyRequest(write(tmp_path), "trait", tmp_path / "pheno.csv"))
     assert tuple(study.names) == CLEANED.names
     assert_allclose(study.X[:, :], CLEANED.X, rtol=1e-6)
     assert_allclose(study.y, Y)
@@ -74,24 +74,24 @@ def test_every_format_with_a_shuffled_phenotype_file(write, tmp_path):
 
 
 def test_traits_inside_the_formats_and_plinks_missing_code(tmp_path):
-    assert_allclose(load_study(Request(rqtl(tmp_path), "Size")).y, Y)
+    assert_allclose(load_study(StudyRequest(rqtl(tmp_path), "Size")).y, Y)
     cross = rqtl(tmp_path)
     cross.write_text("An F2 cross\n\n" + cross.read_text().replace(",", ";"))
-    assert tuple(load_study(Request(cross, "Size")).names) == CLEANED.names
+    assert tuple(load_study(StudyRequest(cross, "Size")).names) == CLEANED.names
     bed, fam = plink(tmp_path), tmp_path / "a.fam"
     fam.write_text(fam.read_text().replace(f" {Y[0]}\n", " -9\n"))
-    study = load_study(Request(bed, "pheno2", exclude=["rs0"]))
+    study = load_study(StudyRequest(bed, "pheno2", exclude=["rs0"]))
     assert_allclose(study.y, Y[1:])
     assert (len(study.X), study.names[0]) == (39, "rs1")
     with pytest.raises(ValueError, match="Only 0 rows"):
-        load_study(Request(bed, "pheno1"))
+        load_study(StudyRequest(bed, "pheno1"))
     fam.write_text("".join(f"{i} {i} 0 0 1 {k % 3}\n" for k, i in enumerate(IDS)))
-    assert load_study(Request(bed, "pheno1")).classes == ["1", "2"]
+    assert load_study(StudyRequest(bed, "pheno1")).classes == ["1", "2"]
 
 
 def test_a_matrix_read_in_blocks_ranks_as_one_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(linalg, "BLOCK", 1)
-    study = load_study(Request(plink(tmp_path), "pheno2"))
+    monkeypatch.setattr(blocks, "BLOCK", 1)
+    study = load_study(StudyRequest(plink(tmp_path), "pheno2"))
     model, held = (BKRR(n_iterations=400).fit(X, study.y) for X in (study.X, study.X[:, :]))
     assert_allclose(rt.rate(model.training_moments(), study.X).kld, rt.explain(held, study.X[:, :]).kld, rtol=1e-6)
     assert_allclose(model.predict(study.rows(torch.tensor([7, 3]))), held.predict(study.X[:, :][[7, 3]]))
@@ -112,4 +112,4 @@ def test_damaged_files_are_refused(write, damaged, keep, cause, tmp_path):
     path, content = write(tmp_path), (tmp_path / damaged).read_bytes()
     (tmp_path / damaged).write_bytes(content[: int(keep * len(content))])
     with pytest.raises(ValueError, match=cause):
-        load_study(Request(path))
+        load_study(StudyRequest(path))

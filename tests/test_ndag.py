@@ -16,7 +16,7 @@ from rate_torch.data import simulate_network, simulate_regression
 from rate_torch.models import NDAG, NDAGRegression
 from rate_torch.models.ndag.priors import Prior
 from rate_torch.models.ndag.reference import MarginalLikelihood, reference_pip
-from rate_torch.models.ndag.splines import Basis, b_splines, penalty
+from rate_torch.models.ndag.splines import SplineBasis, penalty, uniform_splines
 from rate_torch.posteriors import UntrainedError
 from tests.problems import normal
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The chains' inclusion")
 def paper_covariances(X):
     """Return B K⁻¹ Bᵀ for each predictor: the covariance of its effect at τ = λ = 1."""
     Z = (X - X.mean(0)) / X.std(0)
-    splines = b_splines(((Z - Z.amin(0) + 0.1) / (Z.amax(0) - Z.amin(0) + 0.2)).T, 13)
+    splines = uniform_splines(((Z - Z.amin(0) + 0.1) / (Z.amax(0) - Z.amin(0) + 0.2)).T, 13)
     return splines @ penalty(13).inverse() @ splines.mT
 
 
@@ -45,7 +45,7 @@ def enumerated(X, y, name):
     if prior.from_paper:
         effects, base = paper_covariances(X)[:, None] * prior.variances[:, 0, None, None], torch.eye(n) + 4
     else:
-        columns = Basis.fit(X, prior)(X)[:, None]
+        columns = SplineBasis.fit(X, prior)(X)[:, None]
         effects, base, y = columns * prior.variances[:, None] @ columns.mT, torch.eye(n), y - y.mean()
     effects = torch.nn.functional.pad(effects, (0, 0, 0, 0, 1, 0))
     states = torch.cartesian_prod(*[torch.arange(effects.shape[1])] * p)
@@ -100,7 +100,7 @@ def test_a_network_with_one_free_node_is_that_regression():
 
 def test_the_default_basis_is_orthogonal_and_straight_outside_the_data():
     X = torch.stack([normal(90).tanh(), torch.arange(90.0) % 2, torch.arange(90.0) % 4], 1)
-    basis = Basis.fit(X, Prior.named("default"))
+    basis = SplineBasis.fit(X, Prior.named("default"))
     ranks = torch.arange(11) < torch.tensor([[11], [1], [3]])
     assert_allclose(basis(X).mT @ basis(X) / 90, torch.diag_embed(ranks.double()), atol=1e-7)
     assert_allclose(basis(X).mean(1), 0, atol=1e-8)

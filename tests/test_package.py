@@ -1,11 +1,14 @@
 """The installed package and its command."""
 
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 from rate_torch.cli import app
@@ -21,11 +24,11 @@ def test_the_wheel_holds_every_module_and_imports_from_elsewhere(tmp_path):
     )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(site)
-    modules = {str(path.relative_to(source)) for path in source.glob("rate_torch/**/*.py")}
+    modules = {str(path.relative_to(source)) for path in source.glob("rate_torch/**/*.py*")}
     modules |= {f"rate_torch/callbacks/{path.name}" for path in source.glob("callbacks/*.py")}
-    assert {str(path.relative_to(site)) for path in site.rglob("*.py")} == modules
+    assert {str(path.relative_to(site)) for path in site.rglob("*.py*")} == modules
     assert (site / "rate_torch/py.typed").exists()
-    assert (site / "rate_torch/views/templates/page.html").exists()
+    assert (site / "rate_torch/reports/templates/page.html").exists()
     code = "import rate_torch.callbacks as c; print(c.RATECallback.__module__, c.__file__)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True)
     assert printed.split() == ["rate_torch.callbacks.callback", str(site / "rate_torch/callbacks/__init__.py")]
@@ -35,7 +38,13 @@ def test_the_demo_prints_accuracy_and_ranking_and_saves_its_plot(tmp_path):
     run = CliRunner().invoke(app, ["demo", "--epochs", "30", "--plot", str(tmp_path / "plot.png")])
     assert run.exit_code == 0, run.output
     assert float(run.output.split("Held-out accuracy: ")[1].split("%")[0]) > 92
-    assert "worst" in run.output.split("RATE")[-1]
+    data = load_breast_cancer()
+    alone = {
+        name: abs(roc_auc_score(data.target, x) - 0.5) for name, x in zip(data.feature_names, data.data.T, strict=True)
+    }
+    best = sorted(alone, key=alone.get)[-12:]
+    leaders = re.findall(r"^([a-z ]+?) +0\.\d{4}", run.output, re.MULTILINE)
+    assert len(set(leaders) & set(best)) >= 7  # a random ranking passes 2% of the time
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -12,6 +12,10 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
+from rate_torch.engine.explainer import Sampling, explaining
+from rate_torch.engine.processes import Processes
+from rate_torch.inputs.features import Naming
+from rate_torch.inputs.sources import rows_of
 from rate_torch.models import BKRR, BayesianMLP, GPRegression, NDAGRegression
 from rate_torch.posteriors import Ensemble, LastLayerLaplace, MCDropout, PyroModel, as_posterior
 from tests import gp_models
@@ -127,3 +131,25 @@ def test_noise_widens_the_draws_to_the_data(kind):
 def test_noise_is_refused_where_there_is_no_likelihood():
     with pytest.raises(ValueError, match="knows no likelihood"):
         rt.draw(MCDropout(mlp()), X, noise=True)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "joint function"])
+def test_the_explainer_evaluates_the_same_draws_at_other_rows(kind):
+    posterior, new = as_posterior(KINDS[kind]()), normal(30, 4, seed=5).float()
+    with explaining(lambda: (posterior, rows_of(X)), Naming(), Sampling(40), Processes()) as explainer:
+        first, other = explainer.draws(X), explainer.draws(new)
+        again, near = explainer.draws(torch.cat([new.flip(0), X[:9]])), explainer.draws(X + 1e-3)
+    assert_close(again, torch.cat([other.flip(1), first[:, :9]], 1), atol=1e-4, rtol=0)
+    assert (near - first).std() < 0.2 * first.std(0).mean()
+
+
+@pytest.mark.parametrize("make", [gp_models.pyro_gp, gp_models.Exact, gp_models.Multitask])
+def test_a_gps_draws_in_two_calls_have_the_covariance_of_one(make):
+    posterior, rows = as_posterior(make()), 1.5 * normal(12, 4, seed=5).float()
+    with explaining(lambda: (posterior, rows_of(X)), Naming(), Sampling(20_000), Processes()) as explainer:
+        draws = torch.cat([explainer.draws(part) for part in rows.split(4)], 1).reshape(20_000, 12, -1)
+        exact = explainer.moments(rows)
+    for c, factor in enumerate(exact.factor):
+        covariance = factor.T @ factor
+        assert_close(draws[..., c].T.cov(), covariance, atol=0.04 * float(covariance.max()), rtol=0)
+        assert_close(draws[..., c].mean(0), exact.mean[c], atol=0.03, rtol=0)

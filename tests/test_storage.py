@@ -10,9 +10,9 @@ import torch
 from numpy.testing import assert_allclose
 
 import rate_torch as rt
+from rate_torch._base.storage import save_state
 from rate_torch.callbacks import RATECallback
 from rate_torch.models import BayesianMLP
-from rate_torch.storage import save_state
 from tests.problems import curved_problem, normal
 from tests.training import loader, trainer
 

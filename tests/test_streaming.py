@@ -6,12 +6,14 @@ from numpy.testing import assert_allclose
 from torch.utils import data
 
 import rate_torch as rt
-from rate_torch.core import stream
+from rate_torch.core import sample
+from rate_torch.core.adaptive.method import AdaptiveMethod
+from rate_torch.core.fitting import fit_outputs
 from rate_torch.core.moments import Moments
-from rate_torch.core.pipeline import fit_outputs
+from rate_torch.core.terms import term_columns
+from rate_torch.inputs.sources import rows_of
+from rate_torch.linalg.design import Scaling
 from rate_torch.posteriors import Posterior
-from rate_torch.rows import Rows
-from rate_torch.scoring import Options, Scorer
 from tests.problems import normal
 
 
@@ -35,30 +37,50 @@ def X():
     X = normal(25_000, 7)
     X[:, 4] += 50
     X[:, 5], X[:, 6] = 2.0, 0.0
-    unseen = sorted({*range(100)} - set(stream.sample_index(torch.arange(len(X)), 10_000).tolist()))[0]
+    unseen = sorted({*range(100)} - set(sample.sample_index(torch.arange(len(X)), 10_000).tolist()))[0]
     X[unseen, 6] = 1.0
     return X
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "paper"}, {"method": "paper", "rank": 4}])
-def test_streaming_equals_holding_all_rows(X, options):
-    settings, posterior = Options(**options), Known()
-    streamed = rt.explain(posterior, X, n_draws=40, batch_size=3000, **options)
+def test_streaming_equals_holding_all_rows(X, options, monkeypatch):
+    posterior = Known()
+    draws = rt.draw(posterior, X, n_draws=40, batch_size=3000)
+    streamed = rt.rate(draws, X, **options)
+    from_model = rt.explain(posterior, X, n_draws=40, batch_size=3000, **options)
     assert posterior.largest == 3000
-    draws = rt.draw(posterior, X, n_draws=40)
-    fits = fit_outputs(Moments.from_draws(draws), X, settings.method, settings.rank)
-    held = Scorer(settings, (7,), None).score(fits)
-    # The product term is centred on a sample of the rows, which moves it a little.
-    tolerance = 1e-6 if settings.method == "paper" else 0.03
-    assert_allclose(streamed.rate, held.rate, atol=tolerance)
+    assert_allclose(from_model.effect_size, streamed.effect_size, rtol=1e-6, atol=1e-10)
+    assert_allclose(from_model.effect_sd, streamed.effect_sd, rtol=1e-6, atol=1e-10)
+
+    monkeypatch.setattr(sample, "_FEWEST_ROWS", len(X))
+    held = rt.rate(draws, X, **options)
+    # The product term is made orthogonal to its factors on a sample of the rows, which moves it a little.
+    assert_allclose(streamed.rate, held.rate, atol=1e-6 if options else 1e-4)
     assert_allclose(streamed.output_kld[1], held.output_kld[1], rtol=1e-5, atol=1e-8)
     assert_allclose(streamed.effect_sd[1], held.effect_sd[1], rtol=1e-5, atol=1e-10)
-    assert_allclose(streamed.fidelity, held.fidelity, atol=tolerance)
+    assert_allclose(streamed.fidelity, held.fidelity, atol=1e-6)
     assert_allclose(streamed.mean_row, X.mean(0))
     assert_allclose(streamed.column_sd, X.std(0, correction=0), atol=1e-6)
     assert streamed.scored.tolist() == [True] * 5 + [False, True]
     assert (streamed.n_rows, streamed.interactions) == (25_000, held.interactions)
-    assert_allclose(rt.rate(draws, X, **options).kld, streamed.kld, rtol=1e-6)
+
+
+def test_streamed_sums_with_terms_give_the_regression_on_all_rows():
+    X = normal(12_000, 4) + 5
+    f = X[:, 0] ** 2 + X[:, 1] * X[:, 2] + normal(12_000, seed=1)
+    draws = f + 0.1 * normal(30, 4, seed=2) @ X.T
+    held = sample.Sample.of(X, Moments.from_draws(draws))
+    (fit,) = fit_outputs(AdaptiveMethod(), held)
+    assert {(0,), (1, 2)} <= {term.factors for term in fit.terms}
+
+    terms = term_columns(fit.terms, X, Scaling.of(held.X, standardise=True))
+    design = torch.cat([(X - X.mean(0)) / X.std(0, correction=0), terms - terms.mean(0)], 1)
+    mean = draws.mean(0) - draws.mean()
+    assert_allclose(fit.basis.d, torch.linalg.svdvals(design), rtol=1e-9)
+    # The ridge is unknown here, but the normal equations must hold for one value of it.
+    ridges = design.T @ (mean - design @ fit.effects.mean) / fit.effects.mean
+    assert_allclose(ridges, ridges[0], rtol=1e-6)
+    assert_allclose(fit.effects.fidelity, 1 - (mean - design @ fit.effects.mean).var() / mean.var(), rtol=1e-9)
 
 
 def test_a_streamed_result_ignores_batching_shuffling_and_units(X):
@@ -114,7 +136,7 @@ SOME = [20, 3, 7]
     ],
 )
 def test_a_loader_gives_each_of_its_rows_once(loader, inputs, expected):
-    batches = list(Rows.of(loader, inputs=inputs).batches(6))
+    batches = list(rows_of(loader, inputs=inputs).batches(6))
     assert torch.cat(batches).equal(expected)
     assert {len(batch) for batch in batches[:-1]} <= {6}
 
@@ -142,10 +164,12 @@ def test_outputs_picks_some_of_the_outputs(X):
 
 
 def test_linear_outputs_share_one_factorisation(monkeypatch):
-    from rate_torch.core import basis
+    from rate_torch.core import forms
+    from rate_torch.linalg import basis
 
     calls, original = [], basis.tall_basis
-    monkeypatch.setattr(basis, "tall_basis", lambda *args: calls.append(1) or original(*args))
+    for module in (basis, forms):
+        monkeypatch.setattr(module, "tall_basis", lambda *args: calls.append(1) or original(*args))
     X = normal(200, 10)
     result = rt.rate(X @ (normal(10, 100, seed=1) + 0.1 * normal(30, 10, 100, seed=2)), X)
     assert (len(calls), result.per_output.shape) == (1, (100, 10))

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
 
-from rate_torch.data import sheets
-from rate_torch.data.draws import read_draws
-from rate_torch.data.study import Request, load_study
+from rate_torch.io import sheets
+from rate_torch.io.draws import read_draws
+from rate_torch.io.study import StudyRequest, load_study
 from tests.problems import normal
 
 TABLE = pd.DataFrame(normal(30, 3).numpy().round(4), columns=["dose", "body mass", "Outcome"])
@@ -24,7 +24,7 @@ CLEAN = TABLE.to_csv(index=False)
 def load(tmp_path, content, name="data.csv", **options):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_study(Request(path, **{"target": "outcome"} | options))
+    return load_study(StudyRequest(path, **{"target": "outcome"} | options))
 
 
 def saved(write, **options):
@@ -131,7 +131,7 @@ def test_oversized_files_are_refused_packed_or_not(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="more than 1,024 MB"):
-        load_study(Request(tmp_path / "huge.csv", "y"))
+        load_study(StudyRequest(tmp_path / "huge.csv", "y"))
     monkeypatch.setattr(sheets, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="the limit"):
         load(tmp_path, gzip.compress(b"1,2\n" * 1000), "bomb.csv.gz")

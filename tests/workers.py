@@ -11,8 +11,8 @@ from torch import distributed
 from torch.utils import data
 
 import rate_torch as rt
-from rate_torch import processes
 from rate_torch.callbacks import RATECallback
+from rate_torch.engine import processes
 from rate_torch.models import BayesianMLP, GPRegression
 from rate_torch.posteriors import MCDropout
 from tests.networks import mlp

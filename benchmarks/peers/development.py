@@ -6,7 +6,7 @@ from sklearn import datasets
 from benchmarks.peers.problem import classification, regression
 from benchmarks.problems import autocorrelated
 from examples import real_data
-from examples.reproduce.methods import standardised
+from rate_torch.linalg.design import standardised
 
 
 def real_covariates():

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from benchmarks.peers.problem import classification, regression
 from examples import real_data
-from examples.reproduce.methods import standardised
+from rate_torch.linalg.design import standardised
 
 
 def wines():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from examples.reproduce.methods import standardised
+from rate_torch.linalg.design import standardised
 
 
 @dataclass(frozen=True)

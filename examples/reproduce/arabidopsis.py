@@ -7,8 +7,9 @@ from matplotlib import colormaps
 
 from examples import real_data
 from examples.reproduce.mapping import chromosome_middles, plot_genome, variance_table
-from examples.reproduce.methods import DEFAULT, PAPER, both_rates, standardised
+from examples.reproduce.methods import DEFAULT, PAPER, both_rates
 from examples.reproduce.published import TABLE_S4
+from rate_torch.linalg.design import standardised
 from rate_torch.models import ElasticNet, Lasso, Scan, SpikeAndSlab
 
 #: MO4I3M is drawn in the main text.

@@ -8,10 +8,6 @@ from rate_torch.models import GPRegression
 PAPER, DEFAULT = "RATE, paper", "RATE, default"
 
 
-def standardised(X):
-    return (X - X.mean(0)) / X.std(0)
-
-
 def published_gp(X):
     """Return the GP that gives the published RATE values: τ² = 1, and ℓ² = p × the median squared distance.
 

@@ -8,8 +8,9 @@ import torch
 
 from examples import real_data
 from examples.reproduce.mapping import plot_genome, variance_table
-from examples.reproduce.methods import both_rates, standardised
+from examples.reproduce.methods import both_rates
 from examples.reproduce.published import TABLE_S6
+from rate_torch.linalg.design import standardised
 from rate_torch.models import Scan
 
 #: The traits are corrected for sex, season and more, as in section 1.4. HDL is drawn in the main text.

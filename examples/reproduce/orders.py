@@ -6,8 +6,9 @@ import pandas as pd
 import torch
 
 import rate_torch as rt
-from examples.reproduce.methods import DEFAULT, PAPER, standardised
+from examples.reproduce.methods import DEFAULT, PAPER
 from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import GPRegression
 
 #: The supplement does not give the number of rows.

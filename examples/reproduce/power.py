@@ -13,10 +13,11 @@ import torch
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from examples import real_data
-from examples.reproduce.methods import both_rates, standardised
+from examples.reproduce.methods import both_rates
 from examples.reproduce.published import PREPRINT_AUC
 from examples.reproduce.run import beside, selection_rates, summary
 from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import ElasticNet, Lasso, Scan, SpikeAndSlab
 
 RHOS, SCENARIOS = (0.5, 1.0), ("I", "II", "III")

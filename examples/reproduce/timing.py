@@ -5,9 +5,9 @@ import time
 import pandas as pd
 
 import rate_torch as rt
-from examples.reproduce.methods import standardised
 from examples.reproduce.published import TABLE_S7
 from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import GPRegression
 
 METHODS = {"full rank": {"method": "paper"}, "low rank": {"method": "paper", "rank": 100}, "default": {}}

@@ -21,10 +21,10 @@ def demo(
     from sklearn.datasets import load_breast_cancer
     from torch.utils.data import DataLoader, TensorDataset
 
+    from rate_torch._base.isolation import seeded
     from rate_torch.callbacks import RATECallback
-    from rate_torch.isolation import seeded
+    from rate_torch.cli.workflow.training import train_quietly
     from rate_torch.models import BayesianMLP
-    from rate_torch.training import train_quietly
     from rate_torch.views.bars import bars_size
     from rate_torch.views.figures import file_axes
 

@@ -10,8 +10,8 @@ from rate_torch.cli.importance import FILES, finish
 from rate_torch.cli.terminal import Folder, command_line, device_named, step
 
 if TYPE_CHECKING:
-    from rate_torch.data.study import Study
-    from rate_torch.models.accuracy import Accuracy
+    from rate_torch.cli.workflow.accuracy import Accuracy
+    from rate_torch.io.study import Study
 
 
 class ModelName(StrEnum):
@@ -27,7 +27,7 @@ def fit(
     out: o.Out,
     pheno: o.Pheno = None,
     model: Annotated[ModelName | None, typer.Option(help="By default, one that suits the data.")] = None,
-    method: o.Method = o.MethodName.adaptive,
+    method: o.MethodOption = o.MethodChoice.adaptive,
     rank: o.Rank = None,
     groups: o.Groups = None,
     covariates: o.Covariates = None,
@@ -47,15 +47,15 @@ def fit(
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, FILES, force)
     with step("Reading"):
-        from rate_torch.data.encoding import encode
-        from rate_torch.data.study import Request, load_study
-        from rate_torch.models.accuracy import held_out_accuracy
-        from rate_torch.models.choice import KERNEL_MODELS, TITLES, Fitter, choose_model
-        from rate_torch.views.report import Run
+        from rate_torch.cli.workflow.accuracy import held_out_accuracy
+        from rate_torch.cli.workflow.choice import KERNEL_MODELS, TITLES, Fitter, choose_model
+        from rate_torch.io.encoding import encode
+        from rate_torch.io.study import StudyRequest, load_study
+        from rate_torch.views.narrative import Narrative
 
         place = device_named(device)
         study = load_study(
-            Request(data, target, pheno, groups, maf, covariates or (), exclude or (), categorical or ())
+            StudyRequest(data, target, pheno, groups, maf, covariates or (), exclude or (), categorical or ())
         )
         n, p, n_classes = len(study.X), study.X.shape[1], len(study.classes)
         kind, reason = (model.value, "--model asked for it") if model else choose_model(n, p, n_classes)
@@ -86,7 +86,7 @@ def fit(
         verdict,
     ]
     repeat = {"command": command_line("fit", [data], settings | {"model": kind}), "seed": seed}
-    finish(result, study, Run(f"What matters for {study.target}", warning, summary, study.notes, repeat), folder)
+    finish(result, study, Narrative(f"What matters for {study.target}", warning, summary, study.notes, repeat), folder)
 
 
 def _verdict(accuracy: "Accuracy", study: "Study") -> tuple[str, str]:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from rate_torch.cli.terminal import Folder, say, step
 
 if TYPE_CHECKING:
-    from rate_torch.data.study import Study
-    from rate_torch.result import RateResult
-    from rate_torch.views.report import Run
+    from rate_torch.io.study import Study
+    from rate_torch.questions.importance.result import RateResult
+    from rate_torch.views.narrative import Narrative
 
 FILES = ("importance.csv", "report.html", "result.safetensors")
 
 
-def finish(result: "RateResult", study: "Study", run: "Run", folder: Folder) -> None:
+def finish(result: "RateResult", study: "Study", run: "Narrative", folder: Folder) -> None:
     from rate_torch.views.tables import write_csv
 
     table = result.to_frame()

@@ -28,13 +28,14 @@ def network(
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, ("edges.csv", "network.graphml", "report.html"), force)
     with step("Reading"):
-        from rate_torch.data.study import Request, load_study, named_columns
+        from rate_torch.io.study import StudyRequest, load_study, named_columns
         from rate_torch.models import NDAG
-        from rate_torch.views.report import Run, network_report
+        from rate_torch.reports.network import network_report
+        from rate_torch.views.narrative import Narrative
         from rate_torch.views.tables import write_csv
 
         place = device_named(device)
-        study = load_study(Request(data, exclude=exclude or ()))
+        study = load_study(StudyRequest(data, exclude=exclude or ()))
         if study.groups:
             raise ValueError(
                 f"The nodes must be numeric, but {list(study.groups)} hold text. Leave them out with --exclude."
@@ -45,7 +46,9 @@ def network(
         model.fit(study.X[:, :].to(place), names=study.names, order=nodes)
     mixing = f"The largest R-hat is {model.diagnostics()['r_hat'].max():.2f}, and two chains differ by at most "
     summary = [*repr(model).split("\n"), f"{mixing}{model.disagreement:.2f} on an edge's probability."]
-    run = Run("Network", "", summary, study.notes, {"command": command_line("network", [data], settings), "seed": seed})
+    run = Narrative(
+        "Network", "", summary, study.notes, {"command": command_line("network", [data], settings), "seed": seed}
+    )
     edges = model.to_frame()
     with step("Writing"), folder.writing() as (csv, graph, report):
         write_csv(edges, csv)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 
-class MethodName(StrEnum):
+class MethodChoice(StrEnum):
     adaptive = "adaptive"
     paper = "paper"
 
@@ -17,7 +17,7 @@ Target = Annotated[str, Option(help="The column to explain.")]
 Pheno = Annotated[Path | None, Option(help="A table with the target and covariates, joined to DATA by sample id.")]
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Force = Annotated[bool, Option("--force", help="Replace results that are already in the folder.")]
-Method = Annotated[MethodName, Option(help="The default, or the published method to the letter.")]
+MethodOption = Annotated[MethodChoice, Option(help="The default, or the published method to the letter.")]
 Rank = Annotated[int | None, Option(min=1, help="Keep only this many singular values of the features.")]
 Groups = Annotated[Path | None, Option(help="A table of feature and group, such as SNP and gene.")]
 Covariates = Annotated[list[str] | None, Option(help="Columns to adjust for and not rank, as in sex,batch.")]

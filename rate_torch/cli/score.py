@@ -15,7 +15,7 @@ def score(
     draws: Annotated[Path, typer.Argument(help="Draws of the noise-free f, one a row, at the rows of X in order.")],
     out: o.Out,
     variable: Annotated[str | None, typer.Option(help="Which variable or tensor in DRAWS is f.")] = None,
-    method: o.Method = o.MethodName.adaptive,
+    method: o.MethodOption = o.MethodChoice.adaptive,
     rank: o.Rank = None,
     groups: o.Groups = None,
     exclude: o.Exclude = None,
@@ -34,16 +34,16 @@ def score(
     folder = Folder(out, FILES, force)
     with step("Reading"):
         from rate_torch.api import rate
-        from rate_torch.data.draws import read_draws
-        from rate_torch.data.study import Request, load_study
-        from rate_torch.views.report import Run
+        from rate_torch.io.draws import read_draws
+        from rate_torch.io.study import StudyRequest, load_study
+        from rate_torch.views.narrative import Narrative
 
         place = device_named(device)
-        request = Request(x, groups=groups, min_maf=maf, exclude=exclude or (), categorical=categorical or ())
+        request = StudyRequest(x, groups=groups, min_maf=maf, exclude=exclude or (), categorical=categorical or ())
         study = load_study(request, need_header=False).prepared(place, standardise=False, in_memory=False)
         values = read_draws(draws, len(study.X), variable)
     with step("Ranking"):
         result = rate(values, study.X, method=method.value, rank=rank, names=study.names, groups=study.groups)
     summary = [f"Ranked {len(result.names):,} features from {result.n_draws:,} draws at {result.n_rows:,} rows."]
     repeat = {"command": command_line("score", [x, draws], settings)}
-    finish(result, study, Run(summary=summary, notes=study.notes, settings=repeat), folder)
+    finish(result, study, Narrative(summary=summary, notes=study.notes, settings=repeat), folder)

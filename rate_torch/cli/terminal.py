@@ -90,7 +90,7 @@ class Folder:
     @contextmanager
     def writing(self) -> Iterator[list[Path]]:
         """Yield a path for each file. They replace the old files only once all have been written."""
-        from rate_torch.storage import replacing
+        from rate_torch._base.storage import replacing
 
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as files:

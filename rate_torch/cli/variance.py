@@ -29,16 +29,16 @@ def variance(
     """
     folder = out and Folder(out, ["variance.csv"], force)
     with step("Reading"):
-        from rate_torch.data.encoding import encode
-        from rate_torch.data.study import Request, load_study
-        from rate_torch.data.tables import find_column
+        from rate_torch.io.encoding import encode
+        from rate_torch.io.study import StudyRequest, load_study
+        from rate_torch.io.tables import find_column
         from rate_torch.models import variance_components
-        from rate_torch.models.inputs import Covariates
+        from rate_torch.models.covariates import Covariates
         from rate_torch.views.tables import write_csv
 
         place, grouping = device_named(device), [shared] if shared else []
         extras = [*(covariates or ()), *grouping], exclude or (), [*(categorical or ()), *grouping]
-        study = load_study(Request(data, target, pheno, None, maf, *extras))
+        study = load_study(StudyRequest(data, target, pheno, None, maf, *extras))
         if len(study.classes) > 2:
             raise ValueError(f"The target {study.target!r} has {len(study.classes)} classes. It must be a number.")
         study, y = study.prepared(place, standardise=False, in_memory=False), study.y.double()

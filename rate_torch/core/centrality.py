@@ -11,14 +11,12 @@ combinations of β_S that lie in the range of Σ. When Σ has full rank, ‖P z�
 import torch
 from torch import Tensor
 
-from rate_torch.core.projection import Effects, difference
-from rate_torch.core.sets import Sets
+from rate_torch.core.effects import Effects, difference
+from rate_torch.linalg.sets import Sets
 
 
 def centrality(effects: Effects, sets: Sets, nullified: Tensor, *, exact: bool) -> Tensor:
     """Return the KLD of each set joined with the nullified columns, by S6 or, if ``exact``, by S5."""
-    if exact:
-        require_full_rank(len(effects.variance), len(effects.mean))
     sets = sets.where(~torch.isin(sets.column, nullified))
     kld = effects.mean.new_zeros(sets.count)
     if len(nullified) == 0 and not exact:
@@ -31,15 +29,6 @@ def centrality(effects: Effects, sets: Sets, nullified: Tensor, *, exact: bool) 
     for numbers, columns in sets.batches(effects.W.block_length):
         kld[numbers] = union.kld(columns)
     return kld
-
-
-def require_full_rank(rank: int, n_columns: int) -> None:
-    if rank < n_columns:
-        raise ValueError(
-            f"exact=True needs a covariance of full rank, but the {n_columns} effect sizes span at most {rank} "
-            "dimensions. It takes more rows and more draws than features, no rank= and no duplicated columns. "
-            "Leave exact out to use the paper's approximation."
-        )
 
 
 class _Union:

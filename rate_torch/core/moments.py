@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import LowRankMultivariateNormal, MultivariateNormal
 
-from rate_torch.core.inputs import as_tensor, precision, require_finite
-from rate_torch.core.linalg import EPS, leading_eigen
+from rate_torch._base.arrays import Array, as_tensor
+from rate_torch._base.checks import require_finite
+from rate_torch.linalg.blocks import leading_eigen
+from rate_torch.linalg.tolerances import EPS, precision
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Moments:
         factor = by_output.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
         mean = factor.mean(1)
         factor.sub_(mean[:, None]).div_((len(draws) - 1) ** 0.5)
-        return cls(mean, factor, len(draws), precision(draws))
+        return cls(mean, factor, len(draws), precision(draws.dtype))
 
     @classmethod
     def from_covariance(cls, mean: Tensor, covariance: Tensor) -> "Moments":
@@ -51,7 +52,7 @@ class Moments:
             values, vectors = leading_eigen((covariance[c] + covariance[c].T) / 2, relative=0.0)
             root[c] = 0
             root[c, :, : len(values)] = vectors * values.sqrt()
-        return cls(mean.double(), root.mT, None, precision(mean))
+        return cls(mean.double(), root.mT, None, precision(mean.dtype))
 
     @classmethod
     def join(cls, parts: Iterable["Moments"], n_rows: int) -> "Moments":
@@ -69,6 +70,14 @@ class Moments:
         assert whole is not None
         return whole
 
+    def row_averages(self) -> Tensor:
+        """Return the averages over the rows of the mean and of the factor, shape (C, 1 + K)."""
+        return torch.cat([self.mean.mean(1, keepdim=True), self.factor.mean(2)], 1)
+
+    def stacked(self) -> Tensor:
+        """Return a copy of the mean and the factor as one tensor, shape (C, 1 + K, n)."""
+        return torch.cat([self.mean[:, None], self.factor], 1)
+
     def at(self, rows: slice | Tensor) -> "Moments":
         return replace(self, mean=self.mean[:, rows], factor=self.factor[:, :, rows])
 
@@ -79,7 +88,11 @@ class Moments:
         return replace(self, mean=self.mean.to(device), factor=self.factor.to(device))
 
 
-def as_moments(draws: Any, n_rows: int) -> Moments:
+#: The posterior of f at some rows, as users hold it.
+Draws = Array | MultivariateNormal | LowRankMultivariateNormal | Moments
+
+
+def as_moments(draws: Draws, n_rows: int) -> Moments:
     """Return the moments of draws, or of a multivariate normal, over the ``n_rows`` rows of X."""
     if isinstance(draws, Moments):
         return draws

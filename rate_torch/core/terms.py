@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rate_torch.core.design import Scaling
-from rate_torch.core.linalg import leading_eigen
-from rate_torch.core.source import Matrix
+from rate_torch.linalg.blocks import leading_eigen
+from rate_torch.linalg.design import Scaling
+from rate_torch.linalg.source import Matrix
+from rate_torch.linalg.splines import b_splines
 
 _MAX_KNOTS = 5
 _ROWS_PER_KNOT = 40
@@ -97,17 +98,5 @@ def _knots(x: Tensor) -> Tensor:
 
 def _raw_columns(x: Tensor, knots: Tensor | None, tails: Tails | None) -> Tensor:
     inputs = tails.tamed(x) if tails else x
-    added = inputs.prod(1, keepdim=True) if knots is None else _splines(inputs[:, 0], knots)
+    added = inputs.prod(1, keepdim=True) if knots is None else b_splines(inputs[:, 0], knots)
     return torch.cat([torch.ones_like(x[:, :1]), x, added], 1)
-
-
-def _splines(x: Tensor, knots: Tensor) -> Tensor:
-    """Evaluate the cubic B-splines by the Cox–de Boor recursion. They stay level beyond the outer knots."""
-    x = x.clamp(knots[0], knots[-1])
-    interval = torch.bucketize(x, knots[4:-4].contiguous(), right=True) + 3
-    splines = torch.nn.functional.one_hot(interval, len(knots) - 1).to(x.dtype)
-    for degree in (1, 2, 3):
-        span = knots[degree:] - knots[:-degree]
-        rising = splines * (x[:, None] - knots[:-degree]) * torch.where(span > 0, 1 / span, 0)
-        splines = rising[:, :-1] + (splines - rising)[:, 1:]
-    return splines

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rate_torch.linalg.design import standardised
+
 _CURVES: tuple[Callable[[Tensor], Tensor], ...] = (
     torch.square,
     torch.exp,
@@ -38,6 +40,12 @@ def simulate_regression(n: int = 250, p: int = 49, noise_variance: float = 4.0, 
     """Simulate Web Appendix D of Ni, Stingo and Baladandayuthapani (2015), on standardised uniform predictors.
 
     f = 2 + 3 x₁ − 4 x₂² − exp(x₃) + 4 cos(4π x₄ / 7) + 2 sin(8π x₅ / 7)
+
+    Returns:
+        The data, with f and the causal predictors.
+
+    >>> int(simulate_regression().causal.sum())
+    5
     """
     if p < 5 or noise_variance < 0:
         raise ValueError(f"p must be at least 5 and noise_variance at least 0, but they are {p} and {noise_variance}.")
@@ -55,6 +63,12 @@ def simulate_network(n_nodes: int = 50, n: int = 250, *, seed: int = 0) -> Netwo
 
     The others cycle through x², eˣ, cos(4πx/7) and sin(8πx/7), with x clipped to ±2.5. Each term is standardised
     and multiplied by ±U(0.15, 0.65). A node is the sum of its terms and N(0, 1) noise, standardised.
+
+    Returns:
+        The data, with the true edges.
+
+    >>> int(simulate_network(10).edges.sum())
+    20
     """
     if n_nodes < 5:
         raise ValueError(f"n_nodes must be at least 5, to hold twice as many edges, but is {n_nodes}.")
@@ -68,12 +82,8 @@ def simulate_network(n_nodes: int = 50, n: int = 250, *, seed: int = 0) -> Netwo
     for child in range(n_nodes):
         for edge in (children == child).nonzero()[:, 0].tolist():
             x = nodes[parents[edge]]
-            nodes[child] += weights[edge] * _standard(_CURVES[edge % 4](x.clamp(-2.5, 2.5)) if curved[edge] else x)
-        nodes[child] = _standard(nodes[child])
+            nodes[child] += weights[edge] * standardised(_CURVES[edge % 4](x.clamp(-2.5, 2.5)) if curved[edge] else x)
+        nodes[child] = standardised(nodes[child])
     edges, nonlinear = torch.zeros(2, n_nodes, n_nodes, dtype=torch.bool)
     edges[parents, children], nonlinear[parents, children] = True, curved
     return Network(nodes.T.contiguous(), edges, nonlinear)
-
-
-def _standard(x: Tensor) -> Tensor:
-    return (x - x.mean()) / x.std()

@@ -1,17 +1,16 @@
 """Quality control of genotypes, as in section 1.4 of the supplement. A missing call is NaN."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from rate_torch.core.basis import Factorisation
-from rate_torch.core.design import design_of
-from rate_torch.core.inputs import as_rows, require_count
-from rate_torch.core.linalg import block_length
-from rate_torch.features import column_names
-from rate_torch.labels import group_codes
+from rate_torch._base.arrays import Array, as_rows, column_names
+from rate_torch._base.checks import require_count
+from rate_torch.inputs.categories import group_codes
+from rate_torch.linalg.basis import Factorisation
+from rate_torch.linalg.blocks import block_length
+from rate_torch.linalg.design import design_of
 
 _PRUNE_BLOCK = 512
 
@@ -35,7 +34,7 @@ class Cleaned:
     report: tuple[str, ...]
 
     @classmethod
-    def of(cls, X: Any) -> "Cleaned":
+    def of(cls, X: "Array | Cleaned") -> "Cleaned":
         if isinstance(X, Cleaned):
             return X
         rows = as_rows(X).flatten(1)
@@ -55,10 +54,16 @@ class Cleaned:
         )
 
 
-def filter_maf(X: Any, minimum: float = 0.05, *, ploidy: int | None = None) -> Cleaned:
+def filter_maf(X: Array | Cleaned, minimum: float = 0.05, *, ploidy: int | None = None) -> Cleaned:
     """Keep the markers whose minor allele frequency, among the rows with a call, is above ``minimum``.
 
     Genotypes count an allele, from 0 to ``ploidy``, which is 2 by default. For inbred lines coded 0 to 1 it is 1.
+
+    Returns:
+        The remaining markers, with the frequency of each dropped one.
+
+    >>> filter_maf([[0, 1], [0, 2], [0, 0]]).names
+    ('x1',)
     """
     data = Cleaned.of(X)
     require_count("ploidy", ploidy)
@@ -75,24 +80,34 @@ def filter_maf(X: Any, minimum: float = 0.05, *, ploidy: int | None = None) -> C
             f"Genotypes must count an allele from 0 to {ploidy}, with NaN for a missing call, but run from {low:g} "
             f"to {high:g}. Filter before standardising, and replace codes such as -9 by NaN."
         )
-    maf = minor_allele_frequency(data.X, ploidy)
-    rare = (maf <= minimum).nonzero()[:, 0]
-    reasons = {j: f"minor allele frequency {m:.4f}" for j, m in zip(rare.tolist(), maf[rare].tolist(), strict=True)}
-    return data.without(
-        reasons, f"Dropped {len(rare):,} of {len(maf):,} markers with a minor allele frequency ≤ {minimum}."
-    )
+    rare = rare_markers(data.X, minimum, ploidy)
+    reasons = {j: f"minor allele frequency {frequency:.4f}" for j, frequency in rare.items()}
+    return data.without(reasons, rarity_note(len(rare), len(data.names), minimum))
 
 
-def minor_allele_frequency(X: Tensor, ploidy: int = 2) -> Tensor:
-    """Return each marker's frequency among the rows with a call, or 0 if it has none."""
-    calls, count = ploidy * (~X.isnan()).sum(0), X.nansum(0, dtype=torch.float64)
-    return torch.minimum(count, calls - count) / calls.clamp(min=1)
+def rare_markers(X: Tensor, minimum: float, ploidy: int = 2) -> dict[int, float]:
+    """Return the columns whose minor allele frequency is at most ``minimum``, with it. No call at all counts as 0."""
+    n_alleles = ploidy * (~X.isnan()).sum(0)
+    count = X.nansum(0, dtype=torch.float64)
+    frequency = torch.minimum(count, n_alleles - count) / n_alleles.clamp(min=1)
+    rare = (frequency <= minimum).nonzero()[:, 0]
+    return dict(zip(rare.tolist(), frequency[rare].tolist(), strict=True))
 
 
-def impute(X: Any, families: Any = None) -> Cleaned:
+def rarity_note(n_rare: int, n_markers: int, minimum: float) -> str:
+    return f"Dropped {n_rare:,} of {n_markers:,} markers with a minor allele frequency ≤ {minimum}."
+
+
+def impute(X: Array | Cleaned, families: Array | None = None) -> Cleaned:
     """Replace each missing call by the marker's mean in the row's family, or failing that in all rows.
 
     ``families`` holds a label for each row. Markers with no call at all are dropped.
+
+    Returns:
+        The markers with no gap.
+
+    >>> impute([[0.0], [2.0], [float("nan")]], families=["a", "b", "b"]).X[2]
+    tensor([2.], dtype=torch.float64)
     """
     data = Cleaned.of(X)
     n, empty = len(data.X), data.X.isnan().all(0)
@@ -119,10 +134,16 @@ def impute(X: Any, families: Any = None) -> Cleaned:
     )
 
 
-def prune(X: Any, max_r2: float = 0.99, *, window: int | None = None) -> Cleaned:
+def prune(X: Array | Cleaned, max_r2: float = 0.99, *, window: int | None = None) -> Cleaned:
     """Go through the markers in order, and drop each whose r² with a kept one is at least ``max_r2``.
 
     It costs O(n·p²). ``window`` compares only markers at most that many columns apart, which costs O(n·p·window).
+
+    Returns:
+        The remaining markers, with the partner of each dropped one.
+
+    >>> prune([[0, 2, 1], [1, 1, 1], [2, 0, 0]]).dropped
+    {'x1': 'r² ≥ 0.99 with x0'}
     """
     data = Cleaned.of(X)
     require_count("window", window)
@@ -148,8 +169,15 @@ def prune(X: Any, max_r2: float = 0.99, *, window: int | None = None) -> Cleaned
     return data.without(reasons, f"Dropped {len(reasons):,} of {p:,} markers with r² ≥ {max_r2} to an earlier one.")
 
 
-def principal_components(X: Any, k: int = 10) -> Tensor:
-    """Return the first k principal components of the standardised markers, shape (n, k), each with variance 1."""
+def principal_components(X: Array | Cleaned, k: int = 10) -> Tensor:
+    """Find the first k principal components of the standardised markers.
+
+    Returns:
+        Shape (n, k). Each has variance 1.
+
+    >>> principal_components(torch.eye(5), 2).shape
+    torch.Size([5, 2])
+    """
     require_count("k", k)
     design = design_of(X.X if isinstance(X, Cleaned) else X)
     factorisation = Factorisation(design, k)

@@ -1,13 +1,14 @@
 """The simulated genotypes and traits of section 1.1 of the supplement."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from rate_torch.core.design import design_of
+from rate_torch._base.arrays import Array
 from rate_torch.data.quality import principal_components
+from rate_torch.linalg.design import design_of
 
 _COMPONENTS = {"I": 0, "II": 5, "III": 10}
 _STRUCTURE_SHARE = 0.3
@@ -41,7 +42,14 @@ class Trait:
 
 
 def simulate_genotypes(n: int = 2000, p: int = 500, *, seed: int = 0) -> Tensor:
-    """Return independent markers coded 0, 1, 2, with allele frequencies uniform on [0.05, 0.5], in float64."""
+    """Simulate independent markers, with allele frequencies uniform on [0.05, 0.5].
+
+    Returns:
+        Allele counts in float64, shape (n, p).
+
+    >>> simulate_genotypes(50, 4).unique().tolist()
+    [0.0, 1.0, 2.0]
+    """
     generator = torch.Generator().manual_seed(seed)
     frequency = 0.05 + 0.45 * torch.rand(p, generator=generator, dtype=torch.float32)
     alleles = (torch.rand(n, p, generator=generator, dtype=torch.float32) < frequency for _ in range(2))
@@ -49,7 +57,7 @@ def simulate_genotypes(n: int = 2000, p: int = 500, *, seed: int = 0) -> Tensor:
 
 
 def simulate_trait(
-    X: Any,
+    X: Array,
     h2: float = 0.3,
     rho: float = 0.5,
     scenario: Literal["I", "II", "III"] = "I",
@@ -66,6 +74,9 @@ def simulate_trait(
         scenario: In II and III the top 5 and 10 principal components make up 30% of the variance.
         group_sizes: The number of markers in each causal group.
         seed: Seeds the causal markers, the effects and the noise.
+
+    Returns:
+        The trait, with its causal markers and their effects.
 
     >>> trait = simulate_trait(simulate_genotypes(200, 50), h2=0.6, rho=1.0)
     >>> int(trait.causal.sum()), round(trait.parts["additive"].var().item(), 6)

@@ -14,11 +14,6 @@ class Prediction(NamedTuple):
     upper: Tensor
 
 
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise ValueError(f"level is the interval's probability and must lie between 0 and 1, but is {level}.")
-
-
 def mixture_interval(f: Tensor, noise_sd: Tensor, level: float) -> Prediction:
     """Return the mean and quantiles of the equal mixture of N(f_t, noise_sd_t²), for f of shape (T, n)."""
     mean = f.mean(0)

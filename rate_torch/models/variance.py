@@ -1,17 +1,18 @@
 """How much of a trait's variance is additive, pairwise and third-order (equation S10 of the supplement)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from rate_torch.core.design import design_of
-from rate_torch.labels import group_codes
+from rate_torch._base.arrays import Array
+from rate_torch.inputs.categories import group_codes
+from rate_torch.linalg.design import design_of
+from rate_torch.linalg.source import Matrix
+from rate_torch.models.gp.kernels import Kernel
 from rate_torch.models.inputs import require_dense, targets
-from rate_torch.models.kernels import Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class VarianceComponents:
         return pd.DataFrame({"component": self.names} | {name: values.numpy() for name, values in columns.items()})
 
 
-def variance_components(X: Any, y: Any, *, groups: Any = None) -> VarianceComponents:
+def variance_components(X: Array | Matrix, y: Array, *, groups: Array | None = None) -> VarianceComponents:
     """Split the variance of y among the kernels K, K∘K and K∘K∘K, where K = XXᵀ/p on standardised X.
 
     This is the moment estimator (MQS; Zhou 2017) of GEMMA's ``-vc 1``. It costs one product XXᵀ, and takes at
@@ -48,6 +49,13 @@ def variance_components(X: Any, y: Any, *, groups: Any = None) -> VarianceCompon
         y: The trait, shape (n,). Rows where it is NaN are left out, after X has been standardised.
         groups: A label for each row, such as its cage, which adds a component shared within each group. A row
             with a missing label shares it with no other.
+
+    Returns:
+        Each component's proportion of the variance, with its standard error.
+
+    >>> X = torch.randn(300, 10)
+    >>> bool(variance_components(X, X.sum(1)).pve[0] > 0.8)
+    True
     """
     design = design_of(X)
     device = design.X.device

@@ -1,22 +1,5 @@
 """Posteriors over functions: one protocol, and one class for each kind of model."""
 
-from rate_torch.posteriors.base import Posterior, UntrainedError
-from rate_torch.posteriors.discovery import as_posterior
-from rate_torch.posteriors.dropout import MCDropout
-from rate_torch.posteriors.ensemble import Ensemble
-from rate_torch.posteriors.function import DrawFunction
-from rate_torch.posteriors.laplace import LastLayerLaplace
-from rate_torch.posteriors.pyro_gp import PyroGP
-from rate_torch.posteriors.pyro_model import PyroModel
+import lazy_loader
 
-__all__ = [
-    "DrawFunction",
-    "Ensemble",
-    "LastLayerLaplace",
-    "MCDropout",
-    "Posterior",
-    "PyroGP",
-    "PyroModel",
-    "UntrainedError",
-    "as_posterior",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,13 +4,15 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rate_torch.core.inputs import float64_device, require_finite
+from rate_torch._base.arrays import float64_device
+from rate_torch._base.checks import require_finite
+from rate_torch._base.isolation import evaluating
 from rate_torch.core.moments import Moments
-from rate_torch.isolation import evaluating
 
 #: Maps a batch of b rows to draws of shape (T, b) or (T, b, C).
 Sampler = Callable[[Tensor], Tensor]
@@ -78,6 +80,10 @@ class Posterior(ABC):
     def cast(self, rows: Tensor) -> Tensor:
         """Return the rows on the model's device and in its dtype. Indices for an embedding stay integers."""
         return cast_for(rows, self.modules)
+
+
+#: What can be explained: a posterior, a module that is or holds a model, a Pyro model, or a function that draws.
+Model = Posterior | nn.Module | Callable[..., Any]
 
 
 def cast_for(rows: Tensor, modules: Sequence[nn.Module]) -> Tensor:

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from rate_torch.core.memory import require_memory
+from rate_torch._base.memory import require_memory
+from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import output_rows, over_draws, require_rowwise
-from rate_torch.rows import Selector
 
 Dropout = nn.modules.dropout._DropoutNd
 

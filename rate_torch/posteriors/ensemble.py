@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import output_rows, require_rowwise
-from rate_torch.rows import Selector
 
 
 class Ensemble(Posterior):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rate_torch.inputs.rows import Selector, select
 from rate_torch.posteriors.base import Sampler
-from rate_torch.rows import Selector, select
 
 #: Activations to aim for in one call, which keeps them in the CPU's cache. A GPU gets 64 times as many.
 _TILE = 2**21

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rate_torch.core.inputs import as_tensor
-from rate_torch.isolation import seeded
+from rate_torch._base.arrays import as_tensor
+from rate_torch._base.isolation import seeded
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import is_rowwise
 

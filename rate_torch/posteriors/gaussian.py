@@ -2,45 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from rate_torch.core.memory import require_memory
+from rate_torch._base.memory import require_memory
 from rate_torch.core.moments import Moments
 from rate_torch.posteriors.base import Posterior, Sampler
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """C outputs at n rows.
-
-    Attributes:
-        mean: Shape (C, n).
-        covariance: Shape (C, n, n) for independent outputs, or (1, C·n, C·n), ordered output by output.
-    """
-
-    mean: Tensor
-    covariance: Tensor
-
-    def marginals(self, *, centre: bool) -> tuple[Tensor, Tensor]:
-        """Return each output's own mean and covariance, if ``centre`` after taking away the outputs' average."""
-        (outputs, n), mean = self.mean.shape, self.mean.double()
-        weights = torch.eye(outputs, dtype=mean.dtype, device=mean.device) - centre / outputs
-        if len(self.covariance) == outputs:
-            return weights @ mean, torch.tensordot(weights.square(), self.covariance.double(), 1)
-        joint = self.covariance.double().reshape(outputs, n, outputs, n)
-        return weights @ mean, torch.einsum("ca,aibj,cb->cij", weights, joint, weights)
-
-    def draws(self, n_draws: int) -> Tensor:
-        """Return draws of shape (n_draws, n, C)."""
-        moments = Moments.from_covariance(self.mean.reshape(len(self.covariance), -1), self.covariance)
-        noise = moments.factor.new_empty(len(moments.factor), n_draws, moments.factor.shape[1]).normal_()
-        return ((noise @ moments.factor).movedim(1, 0).reshape(n_draws, *self.mean.shape) + self.mean).mT
-
-
-Component = Callable[[Tensor], Gaussian]
+from rate_torch.posteriors.gaussian_paths import Component, Paths
 
 
 class GaussianPosterior(Posterior):
@@ -63,14 +33,9 @@ class GaussianPosterior(Posterior):
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
         components = self.components(n_draws, example)
-        counts = [len(share) for share in torch.arange(n_draws).tensor_split(len(components))]
-
-        def sampler(rows: Tensor) -> Tensor:
-            distinct, back = rows.unique(dim=0, return_inverse=True)  # so that equal rows get equal draws
-            parts = [component(distinct).draws(count) for component, count in zip(components, counts, strict=True)]
-            return torch.cat(parts)[:, back].squeeze(2)
-
-        return sampler
+        shares = torch.arange(n_draws).tensor_split(len(components))
+        paths = [Paths(component, len(share)) for component, share in zip(components, shares, strict=True)]
+        return lambda rows: torch.cat([draws(rows) for draws in paths]).squeeze(2)
 
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
         components = self.components(n_draws, example)

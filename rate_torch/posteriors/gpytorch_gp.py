@@ -1,16 +1,16 @@
-"""GPyTorch's Gaussian processes. This module is imported only when one is explained."""
+"""GPyTorch's Gaussian processes."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import gpytorch
 import torch
 from torch import Tensor
 
 from rate_torch.posteriors.base import Sampler, UntrainedError
-from rate_torch.posteriors.gaussian import Component, Gaussian, GaussianPosterior
+from rate_torch.posteriors.gaussian import GaussianPosterior
+from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 
 
 class GPyTorchGP(GaussianPosterior):
@@ -23,6 +23,8 @@ class GPyTorchGP(GaussianPosterior):
     """
 
     def __init__(self, model: torch.nn.Module, likelihood: Any = None, *, logits: bool | None = None) -> None:
+        import gpytorch
+
         self.model, self.modules = model, [model]
         self.likelihood: Any = getattr(model, "likelihood", None) if likelihood is None else likelihood
         classifies = isinstance(self.likelihood, gpytorch.likelihoods.DirichletClassificationLikelihood) or (
@@ -33,6 +35,8 @@ class GPyTorchGP(GaussianPosterior):
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        import gpytorch
+
         if any(not getattr(part, "variational_params_initialized", True) for part in self.model.modules()):
             raise UntrainedError("The variational GP is untrained: it has never been called. Train it first.")
         with (
@@ -59,6 +63,8 @@ class GPyTorchGP(GaussianPosterior):
         return lambda rows: self.likelihood(sampler(rows).to(rows.dtype)).sample()
 
     def _predict(self, rows: Tensor) -> Gaussian:
+        import gpytorch
+
         n, f = len(rows), self.model(rows)
         if isinstance(self.model, gpytorch.models.deep_gps.DeepGP):
             raise ValueError("A deep GP's output is not Gaussian. Pass its joint draws to rate().")

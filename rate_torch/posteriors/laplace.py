@@ -7,13 +7,16 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from rate_torch.core.inputs import as_tensor, float64_device, precision, require_finite
+from rate_torch._base.arrays import Array, as_tensor, float64_device
+from rate_torch._base.checks import require_finite
+from rate_torch._base.isolation import plain_inference, seeded
 from rate_torch.core.moments import Moments
-from rate_torch.isolation import plain_inference, seeded
+from rate_torch.inputs.rows import Rows, Selector
+from rate_torch.inputs.sources import Data, rows_of
+from rate_torch.linalg.tolerances import precision
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import output_rows, require_rowwise
 from rate_torch.posteriors.laplace_curvature import Curvature
-from rate_torch.rows import Rows, Selector
 
 
 class LastLayerLaplace(Posterior):
@@ -37,8 +40,8 @@ class LastLayerLaplace(Posterior):
     def __init__(
         self,
         network: nn.Module,
-        X: Any,
-        y: Any = None,
+        X: Data,
+        y: Array | None = None,
         likelihood: Literal["regression", "classification"] = "regression",
         *,
         prior_precision: float | None = None,
@@ -52,7 +55,7 @@ class LastLayerLaplace(Posterior):
             raise ValueError(f"prior_precision must be positive, but is {prior_precision}.")
         self.network, self.modules, self.output = network, [network], output
         self.logits = likelihood == "classification"
-        rows = Rows.of(X, inputs=inputs)
+        rows = rows_of(X, inputs=inputs)
         with plain_inference(), seeded(0), self.active():
             self.head = self._find_head(self.cast(rows.example()))
             weights = (
@@ -68,7 +71,9 @@ class LastLayerLaplace(Posterior):
             self.noise_sd = curvature.noise_sd()
             self.covariance = curvature.inverse(weights, prior_precision)
 
-    def _training_batches(self, rows: Rows, y: Any, targets: Selector) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def _training_batches(
+        self, rows: Rows, y: Array | None, targets: Selector
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
         size = rows.default_batch_size()
         if self.logits:
             return ((x, None) for x in rows.batches(size))
@@ -98,7 +103,7 @@ class LastLayerLaplace(Posterior):
         def moments(rows: Tensor) -> Moments:
             features, f = self._forward(rows)
             mean = self.finished(f.double()[None])[0].T
-            return Moments(mean, self.covariance.factor(features), None, precision(f))
+            return Moments(mean, self.covariance.factor(features), None, precision(f.dtype))
 
         return moments
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from rate_torch.core.inputs import require_finite
-from rate_torch.core.linalg import Gram
+from rate_torch._base.checks import require_finite
+from rate_torch.linalg.blocks import Gram
 
 #: A classifier's matrix is held whole up to this many weights, and as a Kronecker product beyond.
 _DENSE_WEIGHTS = 2048

@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
-from rate_torch.core.design import varying
-from rate_torch.core.inputs import require_count, require_finite
-from rate_torch.core.memory import require_memory
-from rate_torch.isolation import seeded
+from rate_torch._base.checks import require_count, require_finite
+from rate_torch._base.isolation import seeded
+from rate_torch._base.memory import require_memory
+from rate_torch.linalg.design import varying
 from rate_torch.models.ndag.engine import Chains, sample
 from rate_torch.models.ndag.fitted import Fitted
 from rate_torch.models.ndag.priors import Prior, PriorName, TauPrior
-from rate_torch.models.ndag.splines import Basis, without_intercept
+from rate_torch.models.ndag.splines import SplineBasis, without_intercept
 from rate_torch.posteriors.base import UntrainedError
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Selection:
         require_memory(needed, X.device, f"Fitting {J * R:,} edges to {n:,} rows", "Use fewer columns or chains.")
         X, y = X.to(torch.float64, copy=True), y.to(torch.float64, copy=True)
         shift, scale = (0 * y[0], 0 * y[0] + 1) if prior.from_paper else (y.mean(0), y.std(0))
-        basis = Basis.fit(X, prior)
+        basis = SplineBasis.fit(X, prior)
         columns = basis(X)
         with seeded(self.seed):
             responses = without_intercept((y - shift) / scale, prior.kappa).T

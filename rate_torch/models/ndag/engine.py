@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rate_torch.core.linalg import block_length
+from rate_torch.linalg.blocks import block_length
 from rate_torch.models.ndag.priors import Prior
 
 #: Candidates (predictor, pair) to weigh at once, and the fewest predictors in a block of the scan.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rate_torch.models.ndag.engine import Trace
 from rate_torch.models.ndag.priors import Prior
-from rate_torch.models.ndag.splines import Basis
+from rate_torch.models.ndag.splines import SplineBasis
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Fitted:
     shift: Tensor
     scale: Tensor
     prior: Prior
-    basis: Basis
+    basis: SplineBasis
     column_means: Tensor
     trace: Trace
     jitter: Tensor

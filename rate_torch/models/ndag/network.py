@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import networkx as nx
 import pandas as pd
 import torch
 from torch import Tensor
 
-from rate_torch.core.inputs import as_rows
-from rate_torch.features import Column, Features, column_names
+from rate_torch._base.arrays import Array, as_rows, column_names
+from rate_torch._base.checks import require_level
+from rate_torch.inputs.features import Column, Features
 from rate_torch.models.inputs import matching_rows
 from rate_torch.models.ndag.base import Rule, Selection
-from rate_torch.models.prediction import require_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,7 +33,7 @@ class NDAG(Selection):
 
     def fit(
         self,
-        data: Any,
+        data: Array,
         *,
         names: Sequence[str] | None = None,
         order: Sequence[Column] | None = None,
@@ -50,7 +50,7 @@ class NDAG(Selection):
             forbidden: Edges to rule out.
         """
         rows, labels = as_rows(data).flatten(1), column_names(data)
-        features = Features(rows.shape[1], labels if names is None else names, None)
+        features = Features(rows.shape[1:], labels if names is None else names)
         columns = _ordered(features, order)
         names, place = [features.names[j] for j in columns], torch.tensor(columns).argsort().tolist()
 
@@ -120,7 +120,7 @@ class NDAG(Selection):
         """Write :meth:`to_networkx` as GraphML, which Cytoscape and Gephi open."""
         nx.write_graphml(self.to_networkx(rule, fdr), path)
 
-    def predict(self, data: Any) -> Tensor:
+    def predict(self, data: Array) -> Tensor:
         """Return each node's model-averaged prediction from the earlier nodes, with the columns of ``data``."""
         fitted = self._fitted
         rows = matching_rows(data, fitted.X, self._labels)[:, self._columns].double()

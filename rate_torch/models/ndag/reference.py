@@ -13,7 +13,7 @@ from scipy import linalg
 from torch import Tensor
 
 from rate_torch.models.ndag.priors import PAPER_COLUMNS, PAPER_TAU, Prior, PriorName
-from rate_torch.models.ndag.splines import Basis, b_splines, penalty, without_intercept
+from rate_torch.models.ndag.splines import SplineBasis, penalty, uniform_splines, without_intercept
 
 #: A node's parents, each with its τ and its indicator φ.
 Parents = dict[int, tuple[float, bool]]
@@ -26,8 +26,8 @@ class MarginalLikelihood:
     """log p(y | γ, τ) for each response in y (n, R), with parents among the columns of X (n, J)."""
 
     def __init__(self, X: Tensor, y: Tensor, prior: Prior) -> None:
-        basis, n = Basis.fit(X, prior), len(X)
-        self.splines = b_splines(((X - basis.low) / basis.width).T, PAPER_COLUMNS)
+        basis, n = SplineBasis.fit(X, prior), len(X)
+        self.splines = uniform_splines(((X - basis.low) / basis.width).T, PAPER_COLUMNS)
         design = without_intercept(self.splines, prior.kappa).transpose(0, 1).flatten(1).numpy()
         responses = without_intercept(y, prior.kappa).numpy()
         self.gram, self.cross, self.squares = design.T @ design, responses.T @ design, (responses**2).sum(0)

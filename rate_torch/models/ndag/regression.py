@@ -1,18 +1,19 @@
 """Nonlinear variable selection for one response."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import Array, as_rows, column_names
+from rate_torch._base.checks import require_level
 from rate_torch.api import explain
-from rate_torch.core.inputs import as_rows
-from rate_torch.features import Column, Features, column_names
+from rate_torch.inputs.features import Column, Features
 from rate_torch.models.inputs import matching_rows, require_same_columns, targets
 from rate_torch.models.ndag.base import Rule, Selection
-from rate_torch.models.prediction import Prediction, mixture_interval, require_level
+from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors.base import Posterior, Sampler
 
 if TYPE_CHECKING:
@@ -32,10 +33,11 @@ class NDAGRegression(Selection, Posterior):
 
     _default_scans = 700
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Array, y: Array) -> Self:
         """Fit to X of shape (n, p) and y of shape (n,)."""
         rows, labels = as_rows(X).flatten(1), column_names(X)
-        features, name = Features(rows.shape[1], labels, None), str(getattr(y, "name", None) or "y")
+        features = Features(rows.shape[1:], labels)
+        name = str(getattr(y, "name", None) or "y")
         allowed = torch.ones(rows.shape[1], 1, dtype=torch.bool, device=rows.device)
         self._fit(rows, targets(y, len(rows), rows.device, several=False), allowed, features.names, [name])
         self._features, self._labels = features, labels
@@ -66,11 +68,11 @@ class NDAGRegression(Selection, Posterior):
         table = self._table(self._allowed, rule, fdr).drop(columns="child").rename(columns={"parent": "feature"})
         return table.merge(result.to_frame()[["feature", "rate"]], on="feature")
 
-    def predict(self, X: Any) -> Tensor:
+    def predict(self, X: Array) -> Tensor:
         """Return the model-averaged prediction at each row."""
         return self._fitted.f_mean(0, self._rows(X))
 
-    def predict_interval(self, X: Any, *, level: float = 0.95) -> Prediction:
+    def predict_interval(self, X: Array, *, level: float = 0.95) -> Prediction:
         """Return :meth:`predict` with a central interval for a new y."""
         require_level(level)
         fitted = self._fitted
@@ -104,7 +106,7 @@ class NDAGRegression(Selection, Posterior):
         count = min(n_draws, self._fitted.n_draws)
         return torch.arange(count, device=self._fitted.X.device) * self._fitted.n_draws // count
 
-    def _rows(self, X: Any) -> Tensor:
+    def _rows(self, X: Array) -> Tensor:
         return matching_rows(X, self._fitted.X, self._labels).double()
 
     def _position(self, feature: Column) -> int:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from scipy.interpolate import BSpline
 from torch import Tensor
 
+from rate_torch.linalg.splines import b_splines
 from rate_torch.models.ndag.priors import DEFAULT_COLUMNS, PAPER_COLUMNS, Prior
 
 #: What makes the paper's penalty proper. It was calibrated to Web Table 1.
@@ -19,12 +18,11 @@ def penalty(size: int, corner: float = _CORNER) -> Tensor:
     return differences.T @ differences + torch.diag(corner * (torch.arange(size) < 2).double())
 
 
-def b_splines(u: Tensor, count: int) -> Tensor:
+def uniform_splines(u: Tensor, count: int) -> Tensor:
     """Evaluate cubic B-splines with equal knots on [0, 1], continued in straight lines outside."""
-    splines = BSpline(np.arange(-3, count + 1) / (count - 3), np.eye(count), 3)
-    points = u.cpu().numpy()
-    inside = points.clip(0, 1)
-    return torch.tensor(splines(inside) + (points - inside)[..., None] * splines(inside, 1), device=u.device)
+    knots = torch.arange(-3, count + 1, dtype=u.dtype, device=u.device) / (count - 3)
+    beyond = u - u.clamp(0, 1)
+    return b_splines(u, knots) + beyond[..., None] * b_splines(u, knots, derivative=1)
 
 
 def without_intercept(values: Tensor, kappa: float) -> Tensor:
@@ -33,7 +31,7 @@ def without_intercept(values: Tensor, kappa: float) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Basis:
+class SplineBasis:
     """Maps each predictor's values to its M columns: [1, u, splines(u)] @ transform, with u = (x − low) / width."""
 
     low: Tensor
@@ -41,7 +39,7 @@ class Basis:
     transform: Tensor
 
     @classmethod
-    def fit(cls, X: Tensor, prior: Prior) -> "Basis":
+    def fit(cls, X: Tensor, prior: Prior) -> "SplineBasis":
         margin = 0.1 * X.std(0) * prior.from_paper
         low, width = X.amin(0) - margin, X.amax(0) - X.amin(0) + 2 * margin
         raw = _raw(((X - low) / width).T, PAPER_COLUMNS if prior.from_paper else DEFAULT_COLUMNS + 1)
@@ -55,7 +53,7 @@ class Basis:
 
 
 def _raw(u: Tensor, count: int) -> Tensor:
-    return torch.cat([torch.ones_like(u)[..., None], u[..., None], b_splines(u, count)], -1)
+    return torch.cat([torch.ones_like(u)[..., None], u[..., None], uniform_splines(u, count)], -1)
 
 
 def _paper_transform(raw: Tensor, kappa: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""What only the commands do: choosing, training and testing a model."""

@@ -1,0 +1,1 @@
+"""The default method: a Bayesian projection on the features and the terms that f needs."""

@@ -1,0 +1,170 @@
+"""The explainer: a posterior with its draws fixed, the rows, and the features. Every question is asked of one."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from rate_torch._base.checks import require_count
+from rate_torch._base.isolation import plain_inference, seeded
+from rate_torch._base.memory import require_memory
+from rate_torch.core.moments import Moments
+from rate_torch.core.sample import Sample, require_room, sample_size
+from rate_torch.core.sums import RowSums
+from rate_torch.engine.processes import Processes
+from rate_torch.engine.sharing import Share, shared_example
+from rate_torch.inputs.features import Features, Naming
+from rate_torch.inputs.rows import Rows, batch_size_for
+from rate_torch.posteriors.base import Posterior, Sampler
+
+T = TypeVar("T")
+
+#: Values of f to hold for one batch of rows.
+_BATCH_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options of :func:`rate_torch.explain` that say how to draw."""
+
+    n_draws: int = 256
+    seed: int = 0
+    batch_size: int | None = None
+    outputs: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        require_count("n_draws", self.n_draws)
+        require_count("seed", self.seed, 0)
+        require_count("batch_size", self.batch_size)
+
+    def chosen(self, n_outputs: int) -> list[int]:
+        chosen = list(range(n_outputs) if self.outputs is None else self.outputs)
+        if not chosen or not set(chosen) <= set(range(n_outputs)) or len(set(chosen)) < len(chosen):
+            raise ValueError(f"outputs must list distinct numbers from 0 to {n_outputs - 1}, but is {chosen}.")
+        return chosen
+
+
+@contextmanager
+def explaining(
+    find: Callable[[], tuple[Posterior, Rows]], naming: Naming, sampling: Sampling, processes: Processes
+) -> Iterator["Explainer"]:
+    """Yield the explainer of what ``find`` returns. Afterwards the model and all global state are as they were."""
+    with ExitStack() as stack:
+        with seeded(sampling.seed), processes.together():
+            posterior, rows = find()
+            posterior.require_columns(rows.labels)
+        stack.enter_context(plain_inference())
+        stack.enter_context(seeded(sampling.seed))
+        explainer = Explainer(posterior, rows, naming, sampling, processes)
+        with processes.together():
+            stack.enter_context(posterior.active())
+        yield explainer
+
+
+class Explainer:
+    """Evaluates the same draws of f at any rows. Under several processes, all must make the same calls."""
+
+    def __init__(
+        self, posterior: Posterior, rows: Rows, naming: Naming, sampling: Sampling, processes: Processes
+    ) -> None:
+        self.posterior = posterior
+        self.rows = rows
+        self.naming = naming
+        self.sampling = sampling
+        self.processes = processes
+        self.example = shared_example(rows, processes)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.naming.features(self.example.shape[1:], self.rows.labels)
+
+    @cached_property
+    def needs_all_rows(self) -> bool:
+        return self.posterior.needs_all_rows(self.posterior.cast(self.example))
+
+    def draws(self, x: Tensor) -> Tensor:
+        """Return the draws of f at the rows x, shape (T, rows) or (T, rows, C)."""
+        return self.posterior.finished(self._sampler(self.posterior.cast(x))).to(x.device)
+
+    def moments(self, x: Tensor) -> Moments:
+        """Return the moments of the chosen outputs at the rows x: exact ones, or those of the draws."""
+        moments = self._moments(self.posterior.cast(x))
+        if self.sampling.outputs is not None:
+            moments = moments.of_outputs(self.sampling.chosen(len(moments.mean)))
+        return moments.to(x.device)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._drawn(self.posterior.sampler)
+
+    @cached_property
+    def _moments(self) -> Callable[[Tensor], Moments]:
+        return self._drawn(self.posterior.moments)
+
+    def _drawn(self, draw: Callable[[int, Tensor], T]) -> T:
+        with seeded(self.sampling.seed):  # the same draws for every use and on every process, whatever it has read
+            return draw(self.sampling.n_draws, self.posterior.cast(self.example))
+
+    def _batch_size(self, values_per_row: int) -> int:
+        return self.sampling.batch_size or min(batch_size_for(self.example), max(_BATCH_VALUES // values_per_row, 64))
+
+    def all_draws(self, *, noise: bool = False) -> Tensor:
+        """Return joint draws of f, or with ``noise`` of y, at all of this process's rows."""
+        posterior, example = self.posterior, self.example
+        draws = self.draws
+        if noise:
+            noisy = self._drawn(posterior.noisy_sampler)
+            draws = lambda x: noisy(posterior.cast(x)).to(x.device)  # noqa: E731
+        if self.needs_all_rows:
+            X = torch.cat(list(self.rows.batches(batch_size_for(example))))
+            posterior.require_room(len(X), posterior.cast(example).device)
+            return draws(X)
+        per_row = draws(example[:2])[:, 0]
+        size = 2 * per_row.nbytes * (self.rows.count or 0)
+        require_memory(size, example.device, "Holding every draw", "Lower n_draws, or use explain(), which streams.")
+        return torch.cat([draws(x) for x in self.rows.batches(self._batch_size(per_row.numel()))], 1)
+
+    def trial(self, n_rows: int | None) -> Moments | None:
+        """Refuse a problem that cannot fit. Return the moments at two rows, unless the posterior needs all rows."""
+        example, moments_at = self.example, self._moments
+        self.posterior.require_room(n_rows or 0, self.posterior.cast(example).device)
+        if self.needs_all_rows:
+            return None
+        moments = moments_at(self.posterior.cast(example[:2]))
+        n_outputs, n_factors, _ = moments.factor.shape
+        require_room(n_rows or 0, example[0].numel(), len(self.sampling.chosen(n_outputs)), n_factors, example.device)
+        return moments
+
+    def sample(self) -> Sample:
+        """Read the rows once, and return those to hold. X and f are always paired within one pass."""
+        processes, example = self.processes, self.example
+        share = Share.of(self.rows, example, processes)
+        with processes.together():
+            trial = self.trial(share.n_rows)
+        if trial is None:
+            X, _ = share.sample(sys.maxsize, example, processes)
+            self.posterior.require_room(len(X), X.device)
+            return Sample.of(X.flatten(1), self.moments(X))
+        n_outputs, n_factors, _ = trial.factor.shape
+        batch_size = self._batch_size(n_outputs * n_factors)
+        size = sample_size(example[0].numel(), len(self.sampling.chosen(n_outputs)) * n_factors)
+        X, n_rows = share.sample(size, example, processes)
+        with processes.together():
+            mine = X.tensor_split(processes.count)[processes.rank]
+            part = Moments.join(map(self.moments, mine.split(batch_size)), len(mine)) if len(mine) else None
+        moments = Moments.join(filter(None, processes.gather(part, X.device)), len(X))
+
+        def add_all(sums: RowSums) -> RowSums:
+            sums = processes.gather(sums, X.device)[0]  # so that rounding cannot give the processes different terms
+            with processes.together():
+                for x in share.rows.batches(batch_size):
+                    sums.add(x.flatten(1), self.moments(x))
+            return functools.reduce(RowSums.merge, processes.gather(sums, X.device))
+
+        return Sample(X.flatten(1), moments, n_rows, add_all)

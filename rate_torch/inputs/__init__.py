@@ -1,0 +1,1 @@
+"""What users pass as X, as rows and features."""

@@ -1,0 +1,1 @@
+"""From files to tables and genotypes. Only the commands read files."""

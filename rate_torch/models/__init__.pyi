@@ -1,0 +1,13 @@
+from .bnn.module import BayesianMLP as BayesianMLP
+from .gp.regression import BKRR as BKRR
+from .gp.regression import GPRegression as GPRegression
+from .linear.method import LinearMethod as LinearMethod
+from .linear.regressions import ElasticNet as ElasticNet
+from .linear.regressions import Lasso as Lasso
+from .linear.regressions import LeastSquares as LeastSquares
+from .linear.scan import Scan as Scan
+from .linear.spike_slab import SpikeAndSlab as SpikeAndSlab
+from .ndag import NDAG as NDAG
+from .ndag import NDAGRegression as NDAGRegression
+from .variance import VarianceComponents as VarianceComponents
+from .variance import variance_components as variance_components

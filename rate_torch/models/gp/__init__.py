@@ -1,0 +1,1 @@
+"""GP regression and Bayesian kernel ridge regression."""

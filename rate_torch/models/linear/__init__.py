@@ -1,0 +1,1 @@
+"""The linear methods that the paper compares RATE with."""

@@ -1,0 +1,10 @@
+from .base import Posterior as Posterior
+from .base import UntrainedError as UntrainedError
+from .dropout import MCDropout as MCDropout
+from .ensemble import Ensemble as Ensemble
+from .finding import as_posterior as as_posterior
+from .function import DrawFunction as DrawFunction
+from .gpytorch_gp import GPyTorchGP as GPyTorchGP
+from .laplace import LastLayerLaplace as LastLayerLaplace
+from .pyro.gp import PyroGP as PyroGP
+from .pyro.model import PyroModel as PyroModel

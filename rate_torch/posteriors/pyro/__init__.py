@@ -1,0 +1,1 @@
+"""Pyro's models, guides and Gaussian processes."""

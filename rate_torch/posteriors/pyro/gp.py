@@ -1,0 +1,111 @@
+"""The Gaussian processes of ``pyro.contrib.gp``."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pyro import poutine
+from pyro.contrib import gp
+from pyro.distributions import Delta
+from torch import Tensor
+
+from rate_torch.posteriors.base import Sampler, cast_like
+from rate_torch.posteriors.gaussian import GaussianPosterior
+from rate_torch.posteriors.gaussian_paths import Component, Gaussian
+from rate_torch.posteriors.pyro.latents import Latents, stored_draws
+from rate_torch.posteriors.pyro.likelihood import bare
+from rate_torch.posteriors.pyro.store import own_parameters
+
+#: Uncertain hyper-parameters are drawn at most this often, because each draw costs a dense covariance.
+_MAX_COMPONENTS = 32
+
+
+class PyroGP(GaussianPosterior):
+    """The latent function of a ``pyro.contrib.gp`` model, with exact moments.
+
+    Args:
+        model: A GPRegression, SparseGPRegression, VariationalGP or VariationalSparseGP.
+        samples: MCMC samples of the hyper-parameters, to use in place of their guides.
+    """
+
+    def __init__(self, model: gp.models.GPModel, *, samples: Mapping[str, Any] | None = None) -> None:
+        self.model, self.samples, self.modules = model, samples, [model]
+        self.logits = isinstance(getattr(model, "likelihood", None), gp.likelihoods.MultiClass)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        modes = {part: part.mode for part in self.model.modules() if isinstance(part, gp.Parameterized)}
+        try:
+            with super().active(), own_parameters(self.modules):
+                yield
+        finally:
+            for part, mode in modes.items():
+                part.mode = mode
+
+    def cast(self, rows: Tensor) -> Tensor:
+        rows = cast_like(rows, self.model.X, self.modules)
+        return rows.squeeze(1) if self.model.X.ndim == 1 else rows
+
+    def require_fitted_to(self, n_rows: int) -> None:
+        conditions_on_data = isinstance(self.model, gp.models.GPRegression | gp.models.SparseGPRegression)
+        if conditions_on_data and len(self.model.X) < n_rows:
+            raise ValueError(
+                f"The {type(self.model).__name__} holds {len(self.model.X)} of the {n_rows} training rows, and "
+                "predicts from those alone. Train it on all rows at once, or use VariationalSparseGP for mini-batches."
+            )
+
+    def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
+        count = min(n_draws, _MAX_COMPONENTS)
+        random = self._hyper_parameters(example)
+        if self.samples is not None:
+            stored = stored_draws(self.samples, count)
+            if missing := sorted(random.keys() - stored.keys()):
+                raise ValueError(f"samples has no values for the hyper-parameters {missing}. It has {list(stored)}.")
+            draws = [dict(zip(stored, values, strict=True)) for values in zip(*stored.values(), strict=True)]
+            draws = [{name: draw[name] for name in random} for draw in draws]
+        else:
+            certain = all(isinstance(bare(site["fn"]), Delta) for site in self._sites(example).values())
+            draws = [self._hyper_parameters(example) for _ in range(1 if certain else count)]
+        return [functools.partial(self._predict, draw) for draw in draws]
+
+    def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        sampler, model = self.sampler(n_draws, example), self.model
+
+        def noisy(rows: Tensor) -> Tensor:
+            f = sampler(rows).to(rows.dtype)
+            if not hasattr(model, "likelihood"):
+                return f + model.noise.sqrt() * torch.randn_like(f)
+            y = model.likelihood(f.movedim(1, -1), f.new_tensor(1e-20))
+            return y.movedim(-1, 1)
+
+        return noisy
+
+    def _sites(self, example: Tensor) -> dict[str, Any]:
+        trace = poutine.trace(self._call).get_trace(example)
+        return dict(trace.iter_stochastic_nodes())
+
+    def _hyper_parameters(self, example: Tensor) -> Latents:
+        return {
+            name: site["value"] for name, site in self._sites(example).items() if not site["infer"].get("is_auxiliary")
+        }
+
+    def _call(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        try:
+            return self.model(rows, full_cov=True)
+        except torch.linalg.LinAlgError as error:
+            raise ValueError(
+                "The Gaussian process could not factorise its own kernel matrix. Raise its jitter, or use float64."
+            ) from error
+
+    def _predict(self, hyper_parameters: Latents, rows: Tensor) -> Gaussian:
+        n = len(rows)
+        white = any(isinstance(part, gp.kernels.WhiteNoise) for part in self.model.modules())
+        with poutine.condition(data=hyper_parameters):
+            mean, covariance = self._call(torch.cat([rows, rows[:1]]) if white else rows)
+        covariance = covariance.reshape(-1, *covariance.shape[-2:])
+        if white:  # it is noise, not f: the one part of a row's variance that a copy of the row does not share
+            noise = covariance[:, 0, 0] - covariance[:, 0, n]
+            covariance = covariance[:, :n, :n] - torch.diag_embed(noise[:, None].expand(-1, n))
+        return Gaussian(mean.reshape(len(covariance), -1)[:, :n], covariance)

@@ -1,0 +1,1 @@
+"""One computation and one result type for each question about a model."""

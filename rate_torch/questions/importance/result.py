@@ -1,0 +1,256 @@
+"""The result of a ranking."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from rate_torch._base.storage import load_state, replacing, save_state
+from rate_torch.core.adaptive.method import AdaptiveMethod
+from rate_torch.views.narrative import Narrative
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+#: The version of the stored form of a result.
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RateResult:
+    """The importance of each feature. Tensors are float64, on the CPU, in the order of the input.
+
+    A feature is a column of X or, with ``groups``, a group of columns.
+
+    Attributes:
+        names: The name of each feature.
+        output_kld: The KL divergence of each feature for each output, shape (C, features).
+        scored: False for features that are constant or nullified.
+        columns: The name of each column of X.
+        membership: Shape (2, entries). Each entry holds a feature's position and that of one of its columns.
+        alpha: α_j for each column of X. Like the next two it has shape (p,), or (C, p) for several outputs.
+        effect_size: The posterior mean of the linear effect, in units of f per unit of the column.
+        effect_sd: The posterior standard deviation of that effect.
+        nonlinear: The features whose effect the adaptive method is sure is curved.
+        interactions: The pairs of features that it is sure share a product term.
+        fidelity: The share of the variance of the posterior mean of f that the projection reproduces.
+        nullified: The features that were nullified.
+        method: ``"adaptive"`` or ``"paper"``.
+        n_rows: The number of rows explained.
+        n_draws: The number of posterior draws, or None when the posterior's moments were exact.
+        mean_row: The average row of X, in its own shape: for images, the mean image.
+        column_sd: The standard deviation of each column of X.
+        settings: Those of ``seed``, ``outputs``, ``rank``, ``exact`` and ``patch`` that applied.
+    """
+
+    names: tuple[str, ...]
+    output_kld: Tensor
+    scored: Tensor
+    columns: tuple[str, ...]
+    membership: Tensor
+    alpha: Tensor
+    effect_size: Tensor
+    effect_sd: Tensor
+    nonlinear: tuple[str, ...]
+    interactions: tuple[tuple[str, str], ...]
+    fidelity: float
+    nullified: tuple[str, ...]
+    method: str
+    n_rows: int
+    n_draws: int | None
+    mean_row: Tensor
+    column_sd: Tensor
+    settings: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row of X before it was flattened."""
+        return tuple(self.mean_row.shape)
+
+    @property
+    def kld(self) -> Tensor:
+        """The KL divergence of each feature, summed over the outputs."""
+        return self.output_kld.sum(0)
+
+    @property
+    def rate(self) -> Tensor:
+        """Each feature's share of the total divergence. It sums to 1."""
+        return self.kld / self.kld.sum()
+
+    @property
+    def per_output(self) -> Tensor:
+        """RATE for each class or output on its own, shape (C, features)."""
+        totals = self.output_kld.sum(1, keepdim=True)
+        return self.output_kld / torch.where(totals > 0, totals, 1)
+
+    @property
+    def threshold(self) -> float:
+        """1/p, the RATE of every feature if all mattered equally. Only scored features count in p."""
+        return 1 / int(self.scored.sum())
+
+    @property
+    def selected(self) -> Tensor:
+        """The paper's rule, RATE > 1/p. It controls no error rate."""
+        return self.rate > self.threshold
+
+    @property
+    def delta(self) -> float:
+        """Δ, the KL divergence of RATE from equal importance. It is 0 when no feature stands out."""
+        return max(float(torch.xlogy(self.rate, self.rate).sum()) - math.log(self.threshold), 0.0)
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size 100 / (1 + Δ), in percent. It is low when a few features dominate."""
+        return 100 / (1 + self.delta)
+
+    def top(self, k: int = 10) -> list[str]:
+        """Return the names of the k most important features, best first."""
+        if k < 0:
+            raise ValueError(f"k is the number of features to return and cannot be negative, but is {k}.")
+        return [self.names[i] for i in self._order()[:k].tolist()]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return one row per feature, best first. The index is the feature's position in ``names``.
+
+        The effect size and its sd are included when there is one output and each feature is one column.
+        """
+        import pandas as pd
+
+        table: dict[str, Any] = {"feature": self.names}
+        tensors = {"rate": self.rate, "kld": self.kld, "selected": self.selected}
+        if len(self.output_kld) > 1:
+            tensors |= {f"rate_{c}": shares for c, shares in enumerate(self.per_output)}
+        elif self.membership.shape[1] == len(self.names):
+            columns = self.membership[1]
+            tensors |= {"effect_size": self.effect_size[columns], "effect_sd": self.effect_sd[columns]}
+        table |= {name: values.numpy() for name, values in tensors.items()}
+        if self.method == AdaptiveMethod.name:
+            partners = self._partners()
+            curved = set(self.nonlinear)
+            table["nonlinear"] = [name in curved for name in self.names]
+            table["interacts_with"] = [", ".join(partners.get(name, ())) for name in self.names]
+        return pd.DataFrame(table).iloc[self._order().numpy()]
+
+    def plot(self, k: int = 20, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the k most important features as bars, with the 1/p line, and return the axes."""
+        from rate_torch.views.bars import plot_bars
+
+        return plot_bars(self.to_frame().head(k), self.threshold, len(self.names), ax)
+
+    def plot_effects(self, k: int = 15, output: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the linear effects of the leading features' columns, per sd and with 95% intervals."""
+        from rate_torch.views.effects import plot_effects
+
+        return plot_effects(self.effects(k, output), ax)
+
+    def effects(self, k: int = 15, output: int = 0) -> "pd.DataFrame":
+        """Return the linear effects of k columns: the leading features' first, and within a group the clearest."""
+        import pandas as pd
+
+        mean, sd = (values.reshape(-1, len(self.columns))[output] for values in (self.effect_size, self.effect_sd))
+        order: list[int] = []
+        for feature in self._order()[: min(k, int(self.scored.sum()))].tolist():
+            members = self.membership[1, self.membership[0] == feature]
+            order += members[(mean / sd)[members].nan_to_num().abs().argsort(descending=True)][:3].tolist()
+        order = list(dict.fromkeys(order))[:k]
+        values = {"effect": mean, "lower": mean - 1.96 * sd, "upper": mean + 1.96 * sd, "column_sd": self.column_sd}
+        return pd.DataFrame(
+            {"column": [self.columns[j] for j in order]} | {n: v[order].numpy() for n, v in values.items()}
+        )
+
+    def plot_manhattan(self, positions: "pd.DataFrame", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw RATE along the genome. ``positions`` is indexed by feature, with ``chromosome`` and ``position``."""
+        from rate_torch.views.manhattan import plot_manhattan
+
+        return plot_manhattan(self.to_frame().join(positions, on="feature"), self.threshold, ax)
+
+    def to_html(
+        self, path: str | Path, *, positions: "pd.DataFrame | None" = None, run: Narrative | None = None
+    ) -> None:
+        """Write a self-contained report. ``positions`` adds a Manhattan plot, and ``run`` the story of the fit."""
+        from rate_torch.reports.importance import importance_report
+
+        with replacing(path) as partial:
+            partial.write_text(importance_report(self, positions, run), encoding="utf-8")
+
+    def save(self, path: str | Path) -> None:
+        """Write the result as safetensors with JSON metadata. An interrupted write leaves an older file whole."""
+        save_state(self.state_dict(), path)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "RateResult":
+        """Read a file that :meth:`save` wrote, in this release or an earlier one."""
+        return cls.from_state_dict(load_state(path))
+
+    def plot_image(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw :meth:`importance_map` over the mean image, and return the axes."""
+        from rate_torch.views.image import plot_image
+
+        title = "Importance" if output is None else f"Importance for output {output}"
+        return plot_image(self.importance_map(output).numpy(), self.mean_row.numpy(), title, ax)
+
+    def importance_map(self, output: int | None = None) -> Tensor:
+        """Return RATE per pixel, shape (height, width), for one output or for all together.
+
+        A group's RATE is spread evenly over its columns, and channels are added up, so the map sums to 1.
+        """
+        if len(self.shape) not in (2, 3):
+            raise ValueError(
+                f"A row of X had shape {self.shape}, which is no image. Explain rows of shape (height, width) or "
+                "(channels, height, width)."
+            )
+        owner, column = self.membership
+        shares = (self.rate if output is None else self.per_output[output]) / owner.bincount()
+        per_column = shares.new_zeros(len(self.columns)).index_add_(0, column, shares[owner])
+        return per_column.reshape(-1, *self.shape[-2:]).sum(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the result as tensors and plain values, which ``torch.load(weights_only=True)`` accepts."""
+        return {"format": FORMAT, **vars(self)}
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> "RateResult":
+        """Rebuild a result from :meth:`state_dict`."""
+        if state["format"] > FORMAT:
+            raise ValueError(
+                f"This result has format {state['format']}, and this rate_torch reads up to {FORMAT}. Upgrade it."
+            )
+        values = {field.name: state[field.name] for field in fields(cls)}
+        values |= {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)}
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        from rate_torch.views.text import ranking
+
+        best, partners = self._order()[:10].tolist(), self._partners()
+        names = [self.names[i] for i in best]
+        rows = [
+            (n, float(r), n in self.nonlinear, partners.get(n, [])) for n, r in zip(names, self.rate[best], strict=True)
+        ]
+        return f"{self._headline()}\n{ranking(rows, len(self.names))}"
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().head(10).to_html(index=False, float_format="{:.4g}".format)
+        return f"<p>{self._headline()}</p>{table}"
+
+    def _headline(self) -> str:
+        return (
+            f"RateResult: {len(self.names):,} features, {self.method} method, "
+            f"ESS {self.ess:.1f}%, fidelity {self.fidelity:.2f}"
+        )
+
+    def _order(self) -> Tensor:
+        return torch.where(self.scored, self.kld, -1).argsort(descending=True, stable=True)
+
+    def _partners(self) -> dict[str, list[str]]:
+        partners: dict[str, list[str]] = {}
+        for first, second in self.interactions:
+            partners.setdefault(first, []).append(second)
+            partners.setdefault(second, []).append(first)
+        return partners

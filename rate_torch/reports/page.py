@@ -1,0 +1,50 @@
+"""What the pages share: their frame, and figures and tables in the form that a template takes."""
+
+import base64
+import io
+import platform
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+
+from rate_torch import __version__
+from rate_torch.views.figures import file_axes
+from rate_torch.views.narrative import Narrative
+
+
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def picture(draw: Callable[[Axes], Any], size: tuple[float, float]) -> str:
+    """Return a figure as an SVG data URL. The browser sets its text, so every script shows."""
+    figure, ax = file_axes(size)
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rate"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        draw(ax)
+        figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def render(template: str, run: Narrative, settings: Mapping[str, Any], **parts: Any) -> str:
+    versions = {
+        "rate_torch": __version__,
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+        "pandas": pd.__version__,
+    }
+    listed = ", ".join(
+        f"{name} {version}" for name, version in (versions | {"Python": platform.python_version()}).items()
+    )
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("rate_torch.reports"), autoescape=True, trim_blocks=True)
+    return pages.get_template(template).render(
+        run=run, settings={**settings, **run.settings, "versions": listed}, **parts
+    )
