@@ -60,7 +60,7 @@ def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):
 
 
 def train_plain(network, X, y, loss, *, epochs):
-    optimizer = torch.optim.Adam(network.parameters(), 2e-3)
+    optimizer = torch.optim.Adam(network.parameters(), 2e-3, fused=True)
     for _ in range(epochs):
         for batch in torch.randperm(len(X)).split(50):
             optimizer.zero_grad()

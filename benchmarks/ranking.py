@@ -12,7 +12,7 @@ from examples.real_data import mouse_genotypes
 from rate_torch.callbacks import RATECallback
 from rate_torch.data import simulate_trait
 from rate_torch.linalg.design import standardised
-from rate_torch.models import BayesianMLP, GPRegression, Scan
+from rate_torch.models import BKRR, BayesianMLP, GPRegression, Scan
 
 METHODS = ("adaptive", "paper")
 
@@ -74,6 +74,26 @@ def mice():
     show(rows)
 
 
+def dense_markers():
+    """Three causal markers among 1,000 neighbours in 600 mice: how deep a list tags them all at r² ≥ 0.8, 12 seeds"""
+    genotypes, rows = mouse_genotypes(), []
+    for seed in range(12):
+        torch.manual_seed(seed)
+        start, causal = int(torch.randint(9000, ())), torch.randperm(1000)[:3]
+        X = standardised(genotypes[torch.randperm(len(genotypes))[:600], start : start + 1000])
+        y = 0.3 * X[:, causal].sum(1) + torch.randn(600)
+        tags, model = (X[:, causal].T @ X / 599).square() >= 0.8, BKRR().fit(X, y)
+        scores = {
+            "scan": Scan().fit(X, y).scores,
+            "explain": rt.explain(model, X).rate,
+            "rate": rt.rate(model.draw(), X).rate,
+        }
+        rows.append(
+            {name: int(tags[:, s.argsort(descending=True)].int().argmax(1).max()) + 1 for name, s in scores.items()}
+        )
+    print(pd.DataFrame(rows).agg(["median", "mean"]).round(1))
+
+
 def linear_posterior(X, beta, generator, n_draws=1000):
     """Return draws of f from Bayesian linear regression with unit noise and a vague prior."""
     y = X @ beta + torch.randn(len(X), generator=generator, dtype=X.dtype)
@@ -114,4 +134,4 @@ def modest():
 
 
 if __name__ == "__main__":
-    main(networks, mice, orthogonal, modest)
+    main(networks, mice, dense_markers, orthogonal, modest)

@@ -15,11 +15,13 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
-from benchmarks.common import cost, main, race, seconds, train
+from benchmarks.common import cost, main, race, seconds, train, train_plain
 from benchmarks.problems import friedman
 from examples.reproduce.timing import genetic_problem
 from rate_torch.callbacks import RATECallback
-from rate_torch.models import BayesianMLP
+from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.models import BKRR, BayesianMLP
+from rate_torch.posteriors import MCDropout
 
 
 def table_s7(device="cpu"):
@@ -139,7 +141,7 @@ def callback():
 
 
 def streaming():
-    """explain() on a DataLoader of 200 features, with 256 draws of an MLP 200-32-1"""
+    """explain() on a DataLoader of 200 features, with an MLP 200-32-1"""
     torch.manual_seed(0)
     X = torch.randn(1_000_000, 200)
     model, guide = trained_pyro_mlp(X, 32)
@@ -147,6 +149,20 @@ def streaming():
         job = functools.partial(rt.explain, model, DataLoader(TensorDataset(X[:n]), batch_size=1024), guide=guide)
         _, memory = cost(job)
         print(f"{n:,} rows: {seconds(job):.1f} s, {memory:.2f} GB extra")
+
+
+def asking():
+    """what asking the model adds to explain at 10,000 features and 1,800 rows"""
+    torch.manual_seed(0)
+    X = simulate_genotypes(1800, 10_000)
+    y = simulate_trait(X).y
+    network = nn.Sequential(nn.Linear(10_000, 64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, 1))
+    train_plain(network, X.float(), y.float()[:, None], nn.functional.mse_loss, epochs=3)
+    gp, dropout = BKRR().fit(X, y), MCDropout(network)
+    cases = {"BKRR": (gp, gp.training_moments), "dropout": (dropout, lambda: rt.draw(dropout, X, n_draws=32))}
+    for name, (model, draws) in cases.items():
+        times = race(2, both=functools.partial(rt.explain, model, X), alone=lambda draws=draws: rt.rate(draws(), X))
+        print(f"{name}: {times['both']:.1f} s, {times['both'] / times['alone']:.2f} × the projection alone")
 
 
 def classes():
@@ -159,4 +175,4 @@ def classes():
 
 
 if __name__ == "__main__":
-    main(table_s7, table_s7_gpu, per_marker, drawing, callback, streaming, classes)
+    main(table_s7, table_s7_gpu, per_marker, drawing, callback, streaming, asking, classes)

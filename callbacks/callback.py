@@ -44,7 +44,7 @@ class RATECallback(Callback):
         data: The rows to explain: a tensor, array, DataFrame, Dataset or DataLoader. By default the training set.
         posterior: A Posterior, or a callable that makes one from the LightningModule, such as ``MCDropout``.
             By default the one Pyro model with its guide, GP or Posterior that the module is or holds.
-        inputs: Which part of a batch is X: a position, a key or a function. By default the first.
+        inputs: Which part of a batch is X: a position, a key, several of those, or a function. By default the first.
         keep_draws: Keep the last evaluation's draws of f as ``draws``.
         dirpath: Where to write ``importance.csv`` and ``importance.png``. By default the logger's folder.
 
@@ -63,9 +63,9 @@ class RATECallback(Callback):
         *,
         data: Data | None = None,
         posterior: Posterior | Callable[..., Any] | None = None,
-        inputs: int | str | Callable[..., Any] | None = None,
+        inputs: int | str | Sequence[int | str] | Callable[..., Any] | None = None,
         site: str | None = None,
-        n_draws: int = 256,
+        n_draws: int | None = None,
         seed: int = 0,
         batch_size: int | None = None,
         outputs: Sequence[int] | None = None,
@@ -78,18 +78,24 @@ class RATECallback(Callback):
         rank: int | None = None,
         exact: bool = False,
         patch: int | None = None,
+        group_axis: int | None = None,
+        categorical: Sequence[int | str] = (),
     ) -> None:
         require_count("every_n_epochs", every_n_epochs)
         require_count("n_draws", n_draws, 2)
         self.every_n_epochs = every_n_epochs
         self.keep_draws = keep_draws
         self.dirpath = dirpath
-        naming = Naming(names, groups, patch)
-        sampling = Sampling(n_draws, seed, batch_size, outputs)
+        naming = Naming(names, groups, patch, group_axis, categorical)
         importance = Importance(method_named(method, rank, exact), nullify)
+        # Draws that are kept are for other uses too, so there are as many as draw() gives.
+        n_draws = n_draws or (Sampling.n_draws if keep_draws else importance.method.n_draws)
+        sampling = Sampling(n_draws, seed, batch_size, outputs)
         self._evaluator = Evaluator(data, inputs, posterior, site, naming, sampling, importance)
         features = zlib.crc32(repr((list(groups or ()), nullify)).encode())
         self._state_key = f"RATECallback{(method, rank, exact, patch, outputs, features, data is None)}"
+        if group_axis is not None or categorical:
+            self._state_key += str((group_axis, list(categorical)))
         self._held = Record()
         self._mailbox = Mailbox()
         self._rows: Rows | None = None

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from rate_torch.questions.importance.result import RateResult
 from rate_torch.views.bars import bars_size
 from rate_torch.views.figures import file_axes
-from rate_torch.views.image import IMAGE_SIZE, is_image
+from rate_torch.views.image import IMAGE_SIZE
 from rate_torch.views.tables import write_csv
 
 _BARS = 20
@@ -38,8 +38,8 @@ def publish(result: RateResult, epoch: int, stem: str, folder: Path | None, logg
 
 
 def _figure(result: RateResult) -> Figure:
-    figure, ax = file_axes(IMAGE_SIZE if is_image(result.shape) else bars_size(min(_BARS, len(result.names))))
-    if is_image(result.shape):
+    figure, ax = file_axes(IMAGE_SIZE if result.is_image else bars_size(len(result.lines(_BARS))))
+    if result.is_image:
         result.plot_image(ax=ax)
     else:
         result.plot(_BARS, ax=ax)

@@ -13,7 +13,7 @@ from rate_torch.engine.explainer import Sampling, explaining
 from rate_torch.engine.processes import Processes
 from rate_torch.inputs.features import Columns, Groups, Naming
 from rate_torch.inputs.rows import Rows, Selector
-from rate_torch.inputs.sources import Data, rows_of
+from rate_torch.inputs.sources import Data, Inputs, rows_of
 from rate_torch.linalg.source import Matrix
 from rate_torch.posteriors.base import Model, Posterior
 from rate_torch.questions.importance.question import Importance, MethodName, method_named
@@ -22,7 +22,7 @@ from rate_torch.questions.importance.result import RateResult
 
 def rate(
     draws: Draws,
-    X: Array | Matrix,
+    X: Inputs | Matrix,
     *,
     method: MethodName = "adaptive",
     names: Sequence[str] | None = None,
@@ -31,6 +31,8 @@ def rate(
     rank: int | None = None,
     exact: bool = False,
     patch: int | None = None,
+    group_axis: int | None = None,
+    categorical: Columns = (),
 ) -> RateResult:
     """Rank the features of X by RATE, from posterior draws of f at its rows.
 
@@ -48,6 +50,8 @@ def rate(
         rank: Keep only this many singular values of X.
         exact: With ``method="paper"``, use equation S5 in place of its approximation S6.
         patch: For images, score squares of this many pixels a side, with all their channels.
+        group_axis: Score each index of this axis of X as one feature, such as the channels of sequences.
+        categorical: Columns that hold the codes of a category. A pandas category needs no mention.
 
     Returns:
         Each feature's RATE, with its effect size and any curves and interactions.
@@ -60,12 +64,14 @@ def rate(
     >>> result.top(2), result.nonlinear
     (['x3', 'x1'], ('x1',))
     """
-    return Importance(method_named(method, rank, exact), nullify).of_draws(draws, X, Naming(names, groups, patch))[0]
+    return Importance(method_named(method, rank, exact), nullify).of_draws(
+        draws, X, Naming(names, groups, patch, group_axis, categorical)
+    )[0]
 
 
 def rate_orders(
     draws: Draws,
-    X: Array | Matrix,
+    X: Inputs | Matrix,
     n_orders: int,
     *,
     method: MethodName = "adaptive",
@@ -75,6 +81,8 @@ def rate_orders(
     rank: int | None = None,
     exact: bool = False,
     patch: int | None = None,
+    group_axis: int | None = None,
+    categorical: Columns = (),
 ) -> list[RateResult]:
     """Rank again and again, each time nullifying the last winner. The other arguments are those of :func:`rate`.
 
@@ -88,7 +96,7 @@ def rate_orders(
     [['x2'], ['x0']]
     """
     importance = Importance(method_named(method, rank, exact), nullify)
-    return importance.of_draws(draws, X, Naming(names, groups, patch), n_orders)
+    return importance.of_draws(draws, X, Naming(names, groups, patch, group_axis, categorical), n_orders)
 
 
 def explain(
@@ -100,7 +108,7 @@ def explain(
     site: str | None = None,
     output: Selector | None = None,
     inputs: Selector | None = None,
-    n_draws: int = 256,
+    n_draws: int | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     outputs: Sequence[int] | None = None,
@@ -112,19 +120,26 @@ def explain(
     rank: int | None = None,
     exact: bool = False,
     patch: int | None = None,
+    group_axis: int | None = None,
+    categorical: Columns = (),
 ) -> RateResult:
     """Rank the inputs of a trained model by RATE. The model and all global state are left as they were.
+
+    The default method both projects f on the features and asks the model what replacing each one changes.
 
     Args:
         model: A Pyro model, a Pyro or GPyTorch GP, a module that holds one of these, any
             :class:`~rate_torch.posteriors.Posterior`, or a function from rows to draws.
-        X: The rows at which to explain it: a tensor, array, DataFrame, Dataset or DataLoader.
+        X: The rows at which to explain it: a tensor, array, DataFrame, Dataset or DataLoader. For a model with
+            several inputs, a tuple or dict of arrays.
         guide: A Pyro model's trained guide.
         samples: Instead of a guide, ``mcmc.get_samples()``.
         site: The site of a Pyro model that holds f, if it has several likelihoods.
         output: Which part of a Pyro model's return value is f, if that is a tuple or a dict.
-        inputs: Which part of a DataLoader's batch is X: a position, a key or a function. By default the first.
-        n_draws: The most draws to use. Posteriors with exact moments use none.
+        inputs: Which part of a DataLoader's batch is X: a position, a key, several of those, or a function.
+            By default the first.
+        n_draws: The most draws to use: by default 32, or 256 for the paper's method. Posteriors with exact
+            moments use none.
         seed: Seeds the draws.
         batch_size: The most rows to give the model at once. It does not change the result.
         outputs: Explain only these outputs or classes.
@@ -134,7 +149,7 @@ def explain(
     The other arguments are those of :func:`rate`.
 
     Returns:
-        Each feature's RATE, with its effect size and any curves and interactions.
+        Each feature's RATE, with its reliance, its effect size and any curves and interactions.
 
     >>> import torch
     >>> from rate_torch.models import BKRR
@@ -144,9 +159,9 @@ def explain(
     """
     importance = Importance(method_named(method, rank, exact), nullify)
     find = functools.partial(_found, model, X, inputs, guide=guide, samples=samples, site=site, output=output)
-    sampling = Sampling(n_draws, seed, batch_size, outputs)
+    sampling = Sampling(importance.method.n_draws if n_draws is None else n_draws, seed, batch_size, outputs)
     processes = Processes.met() if distributed else Processes()
-    with explaining(find, Naming(names, groups, patch), sampling, processes) as explainer:
+    with explaining(find, Naming(names, groups, patch, group_axis, categorical), sampling, processes) as explainer:
         return importance.of_model(explainer)
 
 

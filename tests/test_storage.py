@@ -41,8 +41,8 @@ def test_a_cut_off_newer_or_foreign_file_is_refused(result, tmp_path):
         (tmp_path / "cut").write_bytes(path.read_bytes()[:size])
         with pytest.raises(ValueError, match="cut off"):
             rt.RateResult.load(tmp_path / "cut")
-    save_state({"format": 2}, path)
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    save_state({"format": 3}, path)
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         rt.RateResult.load(path)
     safetensors.torch.save_file({"weight": torch.ones(2)}, path)
     with pytest.raises(ValueError, match="not a saved RateResult"):

@@ -1,6 +1,7 @@
-"""RATE against Captum, SHAP and scikit-learn on the same networks. Run as ``python -m benchmarks.peers``."""
+"""RATE against Captum, SHAP and scikit-learn on the same networks. Run as ``python -m benchmarks.peers [seeds]``."""
 
 import functools
+import itertools
 import sys
 
 import pandas as pd
@@ -8,82 +9,64 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rate_torch as rt
-from benchmarks.common import main, timed
-from benchmarks.peers import development, held_out, networks
-from benchmarks.peers.methods import PEERS
+from benchmarks.common import timed
+from benchmarks.peers import development, held_out, networks, published, traps
+from benchmarks.peers.methods import PEERS, feature_permutation
 
-SEEDS = 5
+SETS = {"development": development, "traps": traps, "published": published, "held out": held_out}
+NETWORKS = networks.bayesian_mlp, networks.dropout_network, networks.ensemble, networks.mean_field
 
-#: A peer whose mean AUC on a problem is within this of ours counts as equally accurate.
+#: A peer whose mean AUC is within this of ours counts as equally accurate.
 MARGIN = 0.01
 
 
 def jobs(problem, fitted):
-    def rate(**options):
-        return rt.explain(fitted.posterior, problem.X, groups=problem.groups, **options).rate
-
-    yield "RATE", rate
-    yield "RATE, 32 draws", functools.partial(rate, n_draws=32)
+    yield "RATE", lambda: rt.explain(fitted.posterior, problem.X, groups=problem.groups).rate
     for name, peer in PEERS.items():
-        runs = {f: functools.partial(peer, f, problem) for f in fitted.forms.values()}  # forms may be one function
-        yield from ((f"{name}, {form}", runs[f]) for form, f in fitted.forms.items())
+        yield name, functools.partial(peer, fitted.mean_weights, problem)
+    yield "Captum permutation, posterior mean", functools.partial(feature_permutation, fitted.posterior_mean, problem)
 
 
-def measure(make, fit):
-    print(f"{make.__name__}…", file=sys.stderr, flush=True)
-    for seed in range(SEEDS):
-        torch.manual_seed(seed)
-        problem = make()
-        fitted, once = fit(problem), functools.cache(timed)
-        for method, job in jobs(problem, fitted):
-            scores, time = once(job)
-            auc, precision = (metric(problem.causal, scores) for metric in (roc_auc_score, average_precision_score))
-            yield make.__name__, method, auc, precision, time
+def runs(seed):
+    for (label, module), fit in itertools.product(SETS.items(), NETWORKS):
+        for make in module.PROBLEMS:
+            torch.manual_seed(seed)
+            problem = make()
+            if fit is networks.bayesian_mlp and (problem.X.ndim > 2 or problem.n_codes):  # it takes plain tables
+                continue
+            for method, job in jobs(problem, fit(problem)):
+                scores, time = timed(job)
+                auc, precision = (score(problem.causal, scores) for score in (roc_auc_score, average_precision_score))
+                row = label, make.__name__, fit.__name__, method, seed, auc, precision, time
+                print(*row, sep=",", file=sys.stderr, flush=True)
+                yield row
 
 
 def verdict(results):
-    """Compare the default with the peers, on one problem or on their mean."""
-    results = results.droplevel("problem")
-    ours, peers = results.loc["RATE"], results[~results.index.str.startswith("RATE")]
-    equals = peers[peers["AUC"] >= ours["AUC"] - MARGIN]["seconds"]
+    """Compare the default with the peers, by their means over some runs."""
+    means = results.groupby("method")[["AUC", "seconds"]].mean()
+    ours, peers = means.loc["RATE"], means.drop("RATE")
+    equals = peers["seconds"][peers["AUC"] >= ours["AUC"] - MARGIN]
     return pd.Series(
         {
             "AUC": ours["AUC"],
             "best peer": peers["AUC"].idxmax(),
-            "our lead": ours["AUC"] - peers["AUC"].max(),
+            "its AUC": peers["AUC"].max(),
+            "our 1 − AUC / its": (1 - ours["AUC"]) / max(1 - peers["AUC"].max(), 1e-9),
             "fastest as accurate": equals.idxmin() if len(equals) else "none",
             "its time / ours": equals.min() / ours["seconds"],
         }
     )
 
 
-def race(fit, without=()):
-    """Print each method's AUC, average precision and median seconds over the seeds."""
-    halves = {"development": development.PROBLEMS, "held out": held_out.PROBLEMS}
-    problems = {make.__name__: (make, half) for half, makes in halves.items() for make in makes if make not in without}
-    rows = [row for make, _ in problems.values() for row in measure(make, fit)]
-    runs = pd.DataFrame(rows, columns=["problem", "method", "AUC", "average precision", "seconds"])
-    summaries = {"AUC": "mean", "average precision": "mean", "seconds": "median"}
-    table = runs.groupby(["problem", "method"], sort=False).agg(summaries)
-    parts = {f"mean, {half}": [name for name in problems if problems[name][1] == half] for half in halves}
-    parts["mean"] = list(problems)
-    means = {label: table.loc[names].groupby("method", sort=False).mean() for label, names in parts.items()}
-    table = pd.concat([table, pd.concat(means, names=["problem"])])
+def report(rows):
+    table = pd.DataFrame(rows, columns=["set", "problem", "network", "method", "seed", "AUC", "precision", "seconds"])
     with pd.option_context("display.float_format", "{:.3f}".format):
-        for figure in table:
-            print(f"\n{figure}\n{table[figure].unstack('problem', sort=False).to_string()}")
-        print(f"\n{table.groupby('problem', sort=False).apply(verdict).to_string()}")
-
-
-def bayesian():
-    """on BayesianMLP, whose prior switches off unused inputs; it is not made for images"""
-    race(networks.bayesian_mlp, without=(development.small_images, held_out.patches))
-
-
-def dropout():
-    """on plain networks with dropout: perceptrons, and convolutional ones for images"""
-    race(networks.dropout_network)
+        print(table.groupby("method", sort=False)[["AUC", "precision", "seconds"]].mean().to_string())
+        for by in ("network", "set", "problem"):
+            print(f"\n{table.groupby(by, sort=False).apply(verdict).to_string()}")
+        print(f"\n{verdict(table).to_string()}")
 
 
 if __name__ == "__main__":
-    main(bayesian, dropout)
+    report([row for seed in range(int(sys.argv[1]) if sys.argv[1:] else 2) for row in runs(seed)])

@@ -51,6 +51,7 @@ class Effects:
     W has orthonormal columns. ``outside`` is 0 for the paper's method, where the precision Λ is the
     pseudo-inverse of Σ. ``coordinates`` is Wᵀμ.
     ``slack`` is how far below 1 rounding may leave an eigenvalue of a block of WWᵀ.
+    ``held_out_fidelity`` estimates the fidelity at new rows, if the method can.
     """
 
     mean: Tensor
@@ -60,6 +61,7 @@ class Effects:
     outside: float
     fidelity: float
     slack: float
+    held_out_fidelity: float = 1.0
 
     @classmethod
     def of(cls, basis: Basis, output: Output, mean: Tensor, axes: Tensor, variance: Tensor, outside: float) -> Self:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from rate_torch.core.coding import Coding
 from rate_torch.core.effects import Output
 from rate_torch.core.forms import TallForm, WideForm
 from rate_torch.core.method import Fit, Method
@@ -18,19 +19,32 @@ from rate_torch.linalg.design import Design, Scaling, require_variation
 _LEAST_ROUNDING = 4e-15
 
 
-def fit_outputs(method: Method, sample: Sample) -> Iterator[Fit]:
-    """Return the posterior of each output's effects. The rows are read now, and each fit is made on request."""
-    X, moments = sample.X, sample.moments
-    linear = Factorisation(Design(X, Scaling.of(X, standardise=method.centres)), method.rank)
-    terms = method.choose_terms(linear, moments)
+def fit_outputs(
+    method: Method, sample: Sample, coding: Coding | None = None, searched: Tensor | None = None
+) -> Iterator[Fit]:
+    """Return the posterior of each output's effects. The rows are read now, and each fit is made on request.
+
+    ``searched`` marks the columns of X among which terms are looked for. By default that is all.
+    """
+    moments, columns = sample.moments, sample.columns
+    require_variation(columns.varies)
+    coding = coding or Coding.of(sample.X, torch.ones_like(columns.varies), ())
+    X = coding(sample.X)
+    is_whole = len(X) == sample.n_rows
+    if not is_whole or X is not sample.X:
+        columns = Scaling.of(X, standardise=True)
+    scaling = Scaling.from_summary(columns.mean, columns.sd, columns.varies, standardise=method.centres)
+    linear = Factorisation(Design(X, scaling), method.rank)
+    terms = method.choose_terms(
+        linear, moments, scaling.varies if searched is None else scaling.varies & searched[coding.source]
+    )
     form: TallForm | WideForm
     if linear.wide:
         form = WideForm(linear, terms, moments)
     else:
-        sums = RowSums(linear.design.scaling, terms, moments)
-        sums = sums.add(X[:, :], moments) if len(X) == sample.n_rows else sample.add_all(sums)
+        sums = RowSums(coding, scaling, terms, moments)
+        sums = sums.add(sample.X[:, :], moments) if is_whole else sample.add_all(sums)
         form = TallForm(sums, linear, method)
-    require_variation(form.scaling.varies)
     return _finished(method, form, terms, moments.n_draws, moments.precision)
 
 

@@ -17,7 +17,8 @@ from rate_torch.core.sums import RowSums
 from rate_torch.core.terms import Term, term_columns
 from rate_torch.linalg.basis import Basis, Factorisation, tall_basis
 from rate_torch.linalg.blocks import block_length, gram_of
-from rate_torch.linalg.design import Scaling, varying
+from rate_torch.linalg.design import Scaling
+from rate_torch.linalg.summary import varying
 
 #: With this many times more draws than rows, it is cheaper to form Ω than to carry each draw into the basis.
 _MANY_DRAWS = 1.5
@@ -98,8 +99,8 @@ class WideForm:
         mean = self.moments.mean[c] - removed[0]
         factor = self.moments.factor[c] - removed[1:, None] if removed.any() else self.moments.factor[c]
         if len(factor) > _MANY_DRAWS * self.n_rows:
-            covariance = full.coordinates(full.coordinates(gram_of(factor.T)).T)
+            covariance = full.U.T @ gram_of(factor.T) @ full.U
         else:
-            covariance = gram_of(full.coordinates(factor).T)
-        a, ones = full.coordinates(torch.stack([mean, torch.ones_like(mean)]))
+            covariance = gram_of((factor @ full.U).T)
+        a, ones = torch.stack([mean, torch.ones_like(mean)]) @ full.U
         return full.basis, a, covariance, ones

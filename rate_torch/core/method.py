@@ -45,12 +45,16 @@ class Method(ABC):
     Attributes:
         rank: How many singular values of X to keep, or None for all.
         centres: Whether X is standardised, and f is centred over the rows.
+        asks_model: Whether the model's reliance on each feature is measured too, and counts in its score.
+        n_draws: How many draws to take by default.
         if_all_zero: Why every divergence can be zero, and what to do then.
     """
 
     rank: int | None = None
     name: ClassVar[str]
     centres: ClassVar[bool]
+    asks_model: ClassVar[bool]
+    n_draws: ClassVar[int]
     if_all_zero: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -60,8 +64,8 @@ class Method(ABC):
         """Raise if the effects' covariance needs a higher rank than this."""
 
     @abstractmethod
-    def choose_terms(self, linear: Factorisation, moments: Moments) -> list[list[Term]]:
-        """Return the terms to add to the design for each output."""
+    def choose_terms(self, linear: Factorisation, moments: Moments, searched: Tensor) -> list[list[Term]]:
+        """Return the terms to add to the design for each output, made of the columns that ``searched`` marks."""
 
     @abstractmethod
     def project(self, basis: Basis, output: Output) -> Effects:

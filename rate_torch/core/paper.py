@@ -26,6 +26,8 @@ class PaperMethod(Method):
     exact: bool = False
     name = "paper"
     centres = False
+    asks_model = False
+    n_draws = 256
     if_all_zero = (
         "The paper's method scores a feature by its effect on the others, which is zero when the effects are "
         "independent or there is no other feature. Use method='adaptive'."
@@ -39,7 +41,7 @@ class PaperMethod(Method):
                 "Leave exact out to use the paper's approximation."
             )
 
-    def choose_terms(self, linear: Factorisation, moments: Moments) -> list[list[Term]]:
+    def choose_terms(self, linear: Factorisation, moments: Moments, searched: Tensor) -> list[list[Term]]:
         return [[] for _ in moments.mean]
 
     def project(self, basis: Basis, output: Output) -> Effects:

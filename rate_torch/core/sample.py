@@ -9,6 +9,7 @@ from torch import Tensor
 from rate_torch._base.memory import require_memory
 from rate_torch.core.moments import Moments
 from rate_torch.core.sums import RowSums
+from rate_torch.linalg.design import Scaling
 from rate_torch.linalg.source import Matrix, require_finite_rows
 
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 10_000
@@ -48,12 +49,14 @@ class Sample:
 
     Attributes:
         n_rows: The number of all rows.
+        columns: The mean and sd of each column over all rows, and whether it varies.
         add_all: Takes empty sums, and returns those over all rows.
     """
 
     X: Matrix
     moments: Moments
     n_rows: int
+    columns: Scaling
     add_all: Callable[[RowSums], RowSums]
 
     @classmethod
@@ -64,4 +67,6 @@ class Sample:
         require_room(n_rows, X.shape[1], n_outputs, n_factors, X.device)
         index = sample_index(torch.arange(n_rows, device=X.device), sample_size(X.shape[1], n_outputs * n_factors))
         held = X if isinstance(index, slice) else X[:, :][index]
-        return cls(held, moments.at(index), n_rows, lambda sums: sums.add(X[:, :], moments))
+        return cls(
+            held, moments.at(index), n_rows, Scaling.of(X, standardise=True), lambda sums: sums.add(X[:, :], moments)
+        )

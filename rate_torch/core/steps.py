@@ -37,7 +37,7 @@ def effect_size_analog(draws: Array, X: Array, *, rank: int | None = None) -> Te
     check_draws(draws, len(X))
     linear = Factorisation(design_of(X, standardise=False), rank)
     values = draws.to(X.device, torch.float64).movedim(1, -1)
-    weights = linear.coordinates(values.reshape(-1, len(X))) / linear.basis.d
+    weights = values.reshape(-1, len(X)) @ linear.U / linear.basis.d
     return (linear.basis.V @ weights.T).dense().T.reshape(*values.shape[:-1], -1).movedim(-1, 1)
 
 

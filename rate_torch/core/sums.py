@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from rate_torch.core.coding import Coding
 from rate_torch.core.moments import Moments
 from rate_torch.core.terms import Term, term_columns
 from rate_torch.linalg.blocks import Gram, block_length
@@ -14,19 +15,20 @@ from rate_torch.linalg.design import Scaling
 
 
 class RowSums:
-    """Sums of the products among the columns [1, X, terms] and the values [mean, factor] of each output of f.
+    """Sums of the products among the columns [1, design, terms] and the values [mean, factor] of each output of f.
 
-    X and f enter about the averages of a sample of the rows, so that a large offset costs no digits.
+    The design's columns and f enter about estimates of their averages, so that a large offset costs no digits.
 
     Args:
-        origin: Standardises the sample's columns.
+        origin: Standardises the coded columns, at least roughly.
         terms: Each output's terms, which take those standardised columns.
-        sample: The moments of f at the sample.
+        sample: The moments of f at a sample of the rows.
     """
 
-    def __init__(self, origin: Scaling, terms: Sequence[Sequence[Term]], sample: Moments) -> None:
+    def __init__(self, coding: Coding, origin: Scaling, terms: Sequence[Sequence[Term]], sample: Moments) -> None:
         # A column that is constant in the sample may vary elsewhere.
         self.origin = replace(origin, scale=torch.where(origin.varies, origin.scale, 1))
+        self.coding = coding
         self.terms = terms
         self.offsets = sample.row_averages()
         n_outputs, depth = self.offsets.shape
@@ -44,7 +46,7 @@ class RowSums:
         """Add rows of X, with the moments of f at them."""
         step = block_length(max(X.shape[1], self.squares.numel()))
         for start in range(0, len(X), step):
-            self._add_block(X[start : start + step], moments.at(slice(start, start + step)))
+            self._add_block(self.coding(X[start : start + step])[:, :], moments.at(slice(start, start + step)))
         return self
 
     def _add_block(self, X: Tensor, moments: Moments) -> None:

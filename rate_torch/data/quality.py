@@ -183,5 +183,5 @@ def principal_components(X: Array | Cleaned, k: int = 10) -> Tensor:
     factorisation = Factorisation(design, k)
     if len(factorisation.basis.d) < k:
         raise ValueError(f"X has rank {len(factorisation.basis.d)}, so it has no {k} principal components.")
-    U = factorisation.values(torch.eye(k, dtype=torch.float64, device=design.X.device)).T
+    U = factorisation.U
     return U * U.gather(0, U.abs().argmax(0, keepdim=True)).sign() * design.n_rows**0.5

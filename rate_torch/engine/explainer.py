@@ -21,6 +21,7 @@ from rate_torch.engine.processes import Processes
 from rate_torch.engine.sharing import Share, shared_example
 from rate_torch.inputs.features import Features, Naming
 from rate_torch.inputs.rows import Rows, batch_size_for
+from rate_torch.linalg.design import Scaling
 from rate_torch.posteriors.base import Posterior, Sampler
 
 T = TypeVar("T")
@@ -58,7 +59,8 @@ def explaining(
     with ExitStack() as stack:
         with seeded(sampling.seed), processes.together():
             posterior, rows = find()
-            posterior.require_columns(rows.labels)
+            posterior.require_columns(rows.layout.labels)
+            posterior = posterior.taking(rows.layout)
         stack.enter_context(plain_inference())
         stack.enter_context(seeded(sampling.seed))
         explainer = Explainer(posterior, rows, naming, sampling, processes)
@@ -82,7 +84,7 @@ class Explainer:
 
     @cached_property
     def features(self) -> Features:
-        return self.naming.features(self.example.shape[1:], self.rows.labels)
+        return self.naming.features(self.example.shape[1:], self.rows.layout)
 
     @cached_property
     def needs_all_rows(self) -> bool:
@@ -99,6 +101,18 @@ class Explainer:
             moments = moments.of_outputs(self.sampling.chosen(len(moments.mean)))
         return moments.to(x.device)
 
+    def mean_draws(self, n_draws: int) -> Sampler:
+        """Return the map from flat rows to a few draws of f, shape (T, rows, C), that average to the posterior mean."""
+        posterior = self.posterior
+        sampler = self._drawn(posterior.mean, min(n_draws, self.sampling.n_draws))
+
+        def draws(x: Tensor) -> Tensor:
+            f = posterior.centred(sampler(posterior.cast(x.reshape(-1, *self.example.shape[1:])))).to(x.device)
+            f = f.reshape(*f.shape[:2], -1)
+            return f if self.sampling.outputs is None else f[:, :, self.sampling.chosen(f.shape[2])]
+
+        return draws
+
     @cached_property
     def _sampler(self) -> Sampler:
         return self._drawn(self.posterior.sampler)
@@ -107,11 +121,11 @@ class Explainer:
     def _moments(self) -> Callable[[Tensor], Moments]:
         return self._drawn(self.posterior.moments)
 
-    def _drawn(self, draw: Callable[[int, Tensor], T]) -> T:
+    def _drawn(self, draw: Callable[[int, Tensor], T], n_draws: int | None = None) -> T:
         with seeded(self.sampling.seed):  # the same draws for every use and on every process, whatever it has read
-            return draw(self.sampling.n_draws, self.posterior.cast(self.example))
+            return draw(n_draws or self.sampling.n_draws, self.posterior.cast(self.example))
 
-    def _batch_size(self, values_per_row: int) -> int:
+    def batch_size(self, values_per_row: int) -> int:
         return self.sampling.batch_size or min(batch_size_for(self.example), max(_BATCH_VALUES // values_per_row, 64))
 
     def all_draws(self, *, noise: bool = False) -> Tensor:
@@ -128,7 +142,7 @@ class Explainer:
         per_row = draws(example[:2])[:, 0]
         size = 2 * per_row.nbytes * (self.rows.count or 0)
         require_memory(size, example.device, "Holding every draw", "Lower n_draws, or use explain(), which streams.")
-        return torch.cat([draws(x) for x in self.rows.batches(self._batch_size(per_row.numel()))], 1)
+        return torch.cat([draws(x) for x in self.rows.batches(self.batch_size(per_row.numel()))], 1)
 
     def trial(self, n_rows: int | None) -> Moments | None:
         """Refuse a problem that cannot fit. Return the moments at two rows, unless the posterior needs all rows."""
@@ -152,13 +166,14 @@ class Explainer:
             self.posterior.require_room(len(X), X.device)
             return Sample.of(X.flatten(1), self.moments(X))
         n_outputs, n_factors, _ = trial.factor.shape
-        batch_size = self._batch_size(n_outputs * n_factors)
+        batch_size = self.batch_size(n_outputs * n_factors)
         size = sample_size(example[0].numel(), len(self.sampling.chosen(n_outputs)) * n_factors)
-        X, n_rows = share.sample(size, example, processes)
-        with processes.together():
-            mine = X.tensor_split(processes.count)[processes.rank]
-            part = Moments.join(map(self.moments, mine.split(batch_size)), len(mine)) if len(mine) else None
-        moments = Moments.join(filter(None, processes.gather(part, X.device)), len(X))
+        X, summary = share.sample(size, example, processes)
+
+        def moments_at(rows: slice) -> Moments:
+            return Moments.join(map(self.moments, X[rows].split(batch_size)), len(X[rows]))
+
+        moments = Moments.join(processes.shared(moments_at, len(X), X.device), len(X))
 
         def add_all(sums: RowSums) -> RowSums:
             sums = processes.gather(sums, X.device)[0]  # so that rounding cannot give the processes different terms
@@ -167,4 +182,5 @@ class Explainer:
                     sums.add(x.flatten(1), self.moments(x))
             return functools.reduce(RowSums.merge, processes.gather(sums, X.device))
 
-        return Sample(X.flatten(1), moments, n_rows, add_all)
+        columns = Scaling.from_summary(summary.mean, summary.sd, summary.varies, standardise=True)
+        return Sample(X.flatten(1), moments, summary.n_rows, columns, add_all)

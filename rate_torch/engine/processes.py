@@ -3,7 +3,7 @@
 import datetime
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -56,6 +56,13 @@ class Processes:
         parts = [b""] * self.count
         distributed.all_gather_object(parts, buffer.getvalue())
         return [torch.load(io.BytesIO(part), map_location=device or "cpu", weights_only=False) for part in parts]
+
+    def shared(self, work: Callable[[slice], T], length: int, device: torch.device) -> list[T]:
+        """Have each process work on its part of ``length`` items, and return the results for the parts in order."""
+        start, stop = (length * rank // self.count for rank in (self.rank, self.rank + 1))
+        with self.together():
+            mine = [work(slice(start, stop))] if stop > start else []
+        return [result for theirs in self.gather(mine, device) for result in theirs]
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """Sharing the rows among processes, and picking the same sample of them however they are shared."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ from torch import Tensor
 from rate_torch.core.sample import sample_index
 from rate_torch.engine.processes import Processes
 from rate_torch.inputs.rows import Rows, batch_size_for
+from rate_torch.linalg.summary import Summary
 from rate_torch.linalg.tolerances import DEPENDENCE
 
 
@@ -42,18 +45,20 @@ class Share:
             counts = tuple(processes.gather(rows.count or 0))
         return cls(rows, sum(counts[: processes.rank]), n_rows)
 
-    def sample(self, size: int, example: Tensor, processes: Processes) -> tuple[Tensor, int]:
-        """Return up to ``size`` of all processes' rows, in order, and how many there are in all."""
-        positions = torch.arange(0, device=example.device)
-        parts, n_read = [(example[:0], positions)], 0
+    def sample(self, size: int, example: Tensor, processes: Processes) -> tuple[Tensor, Summary]:
+        """Return up to ``size`` of all processes' rows, in order, and a summary of all of them."""
+        parts = [(example[:0], torch.arange(0, device=example.device))]
+        summary: list[Summary] = []
+        start = self.offset
         with processes.together():
             for x in self.rows.batches(batch_size_for(example)):
-                parts.append((x, self.offset + n_read + torch.arange(len(x), device=x.device)))
-                n_read += len(x)
+                parts.append((x, torch.arange(start, start + len(x), device=x.device)))
+                start += len(x)
+                summary = [functools.reduce(Summary.merged, [*summary, Summary.of(x.flatten(1))])]
                 if sum(len(held) for held, _ in parts) > 2 * size:
                     parts = [_thinned(parts, size)]
         X, _ = _thinned(processes.gather(_thinned(parts, size), example.device), size)
-        return X, sum(processes.gather(n_read))
+        return X, functools.reduce(Summary.merged, itertools.chain(*processes.gather(summary, example.device)))
 
 
 def _fingerprint(rows: Rows, example: Tensor) -> tuple[int, Tensor]:

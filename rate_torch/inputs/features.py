@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rate_torch._base.checks import require_count
+from rate_torch.inputs.layout import Layout
 from rate_torch.linalg.sets import Sets
 
 Column = str | int
@@ -25,16 +26,27 @@ class Naming:
     names: Sequence[str] | None = None
     groups: Groups | None = None
     patch: int | None = None
+    group_axis: int | None = None
+    categorical: Columns = ()
 
     def __post_init__(self) -> None:
         require_count("patch", self.patch)
-        if self.patch and self.groups:
-            raise ValueError("patch= makes the groups of an image, so it cannot be combined with groups=.")
+        if bool(self.patch) + bool(self.groups) + (self.group_axis is not None) > 1:
+            raise ValueError("groups=, patch= and group_axis= each make the groups, so they cannot be combined.")
 
-    def features(self, shape: torch.Size, labels: Sequence[str] | None) -> "Features":
-        """Return the features of rows with this shape, and these labels of their own."""
-        names = labels if self.names is None else self.names
-        return Features(shape, names, patches(shape, self.patch) if self.patch else self.groups)
+    def features(self, shape: torch.Size, layout: Layout) -> "Features":
+        """Return the features of rows with this shape."""
+        names = layout.labels if self.names is None else self.names
+        groups = patches(shape, self.patch) if self.patch else self.groups
+        if self.group_axis is not None:
+            groups = along = _along_axis(
+                [part.shape for part in layout.parts] or [shape], self.group_axis, layout, self.names
+            )
+            names = [f"{name}[{i}]" if len(along[name]) > 1 else name for name, i in _members_in_order(along)]
+        features = Features(shape, names, groups)
+        named = (features.position(key, "categorical") for key in _listed(self.categorical))
+        features.categorical = sorted({*layout.categorical, *named})
+        return features
 
 
 class Features:
@@ -42,6 +54,7 @@ class Features:
 
     def __init__(self, shape: torch.Size, names: Sequence[str] | None, groups: Groups | None = None) -> None:
         self.shape = shape
+        self.categorical: list[int] = []  # the columns that hold codes
         n_columns = shape.numel()
         self.columns = tuple(f"x{j}" for j in range(n_columns)) if names is None else tuple(map(str, names))
         if len(self.columns) != n_columns or isinstance(names, str):
@@ -111,6 +124,36 @@ def patches(shape: torch.Size, size: int) -> dict[str, list[int]]:
         for row in range(0, shape[-2], size)
         for column in range(0, shape[-1], size)
     }
+
+
+def _along_axis(
+    shapes: Sequence[torch.Size], axis: int, layout: Layout, names: Sequence[str] | None
+) -> dict[str, list[int]]:
+    """Make a group of each index of an axis of X. An input whose rows have one axis keeps a feature to a column."""
+    members: list[list[int]] = []
+    labels, start = [], 0
+    for i, shape in enumerate(shapes):
+        index = start + torch.arange(shape.numel()).reshape(1, *shape or [1])
+        if len(shape) > 1 or len(shapes) == 1:
+            if not 0 < abs(axis) < index.ndim:
+                raise ValueError(f"group_axis must be an axis of X from 1 to {len(shape)}, or negative, but is {axis}.")
+            index = index.movedim(axis, 1)
+        for k, columns in enumerate(index[0].reshape(index.shape[1], -1).tolist()):
+            own = layout.labels[columns[0]] if layout.labels and layout.keys and len(columns) == 1 else None
+            labels.append(own or (f"{layout.keys[i]}[{k}]" if layout.keys else f"x{len(members)}"))
+            members.append(columns)
+        start += shape.numel()
+    labels = labels if names is None else list(map(str, names))
+    if len(labels) != len(members):
+        raise ValueError(f"group_axis makes {len(members)} features, but names has {len(labels)}. Give one to each.")
+    _require_distinct(labels, "Features must have distinct names")
+    return dict(zip(labels, members, strict=True))
+
+
+def _members_in_order(groups: Mapping[str, list[int]]) -> list[tuple[str, int]]:
+    """Return each column's group and its place in it, for groups that share out all the columns."""
+    places = {j: (name, i) for name, columns in groups.items() for i, j in enumerate(columns)}
+    return [places[j] for j in range(len(places))]
 
 
 def _listed(keys: Any) -> list[Any]:

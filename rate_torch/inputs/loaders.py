@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,33 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from rate_torch._base.arrays import as_rows, as_tensor
+from rate_torch._base.arrays import as_tensor
 from rate_torch._base.isolation import seeded
+from rate_torch.inputs.layout import Layout, packed
 from rate_torch.inputs.rows import EXAMPLE_ROWS, Rows, Selector, select
 from rate_torch.linalg.source import require_finite_rows
 
 _USUAL_KEYS = ("x", "X", "input", "inputs", "features", "image", "images", "pixel_values")
 
 
-def inputs_of(batch: Any, selector: Selector | None) -> Tensor:
+def inputs_of(batch: Any, selector: Selector | None) -> tuple[Tensor, Layout]:
     """Return the part of a batch that is X: by default the first item, or the one with a usual key."""
     if selector is not None:
-        batch = select(batch, selector)
-    elif isinstance(batch, tuple | list):
-        batch = batch[0]
+        x = select(batch, selector)
     elif isinstance(batch, Mapping):
         keys = [key for key in _USUAL_KEYS if key in batch]
-        batch = batch[keys[0]] if len(keys) == 1 else batch
-    if isinstance(batch, Mapping | tuple | list):
-        parts = f"the keys {list(batch)}" if isinstance(batch, Mapping) else f"{len(batch)} parts"
-        raise ValueError(
-            f"Cannot tell which part of a batch with {parts} is X. Say so with inputs=: a key, a position, "
-            "or a function of the batch."
-        )
-    x = as_tensor(batch, "X")
-    return as_rows(x[:, None] if x.ndim == 1 else x)
+        if len(keys) != 1:
+            raise ValueError(
+                f"Cannot tell which part of a batch with the keys {list(batch)} is X. Say so with inputs=: a key, "
+                "several keys, or a function of the batch."
+            )
+        x = batch[keys[0]]
+    else:
+        x = batch[0] if isinstance(batch, tuple | list) else batch
+    if isinstance(x, Mapping | tuple | list):
+        return packed(tuple(x) if isinstance(x, list) else x)
+    x = as_tensor(x, "X")
+    return packed(x[:, None] if x.ndim == 1 else x)
 
 
 @dataclass
@@ -64,6 +67,12 @@ class LoaderRows(Rows):
         items_are_rows = self.loader.batch_sampler is not None or self._fetches_batches
         self.count = len(self.indices) if self.indices is not None and items_are_rows else None
 
+    @cached_property
+    def layout(self) -> Layout:  # type: ignore[override]
+        with seeded(0):
+            first = next(self.whole_batches(EXAMPLE_ROWS), None)
+        return Layout() if first is None else inputs_of(first, self.inputs)[1]
+
     @property
     def _fetches_batches(self) -> bool:
         return self.loader.batch_sampler is None and isinstance(self.loader.sampler, data.BatchSampler)
@@ -71,7 +80,7 @@ class LoaderRows(Rows):
     def batches(self, size: int) -> Iterator[Tensor]:
         held: list[Tensor] = []
         for batch in self.whole_batches(size):
-            held.append(inputs_of(batch, self.inputs))
+            held.append(inputs_of(batch, self.inputs)[0])
             require_finite_rows(held[-1])
             if sum(map(len, held)) >= size:
                 blocks = list(torch.cat(held).split(size))
@@ -83,7 +92,7 @@ class LoaderRows(Rows):
     def with_targets(self, size: int, y: Tensor | None, targets: Selector) -> Iterator[tuple[Tensor, Tensor]]:
         if y is not None:
             raise ValueError("With a DataLoader the targets come from its batches. Leave y out.")
-        return ((inputs_of(b, self.inputs), as_tensor(select(b, targets), "y")) for b in self.whole_batches(size))
+        return ((inputs_of(b, self.inputs)[0], as_tensor(select(b, targets), "y")) for b in self.whole_batches(size))
 
     def share(self, rank: int, n_ranks: int) -> Rows:
         if self.indices is None:  # the copies of a stream may differ in order, so one process reads it all

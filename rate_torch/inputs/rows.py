@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rate_torch.inputs.layout import Layout
 from rate_torch.linalg.source import require_finite_rows
 
-#: Chooses a part of a batch or of a model's output: a position, a key, or a function.
-Selector = int | str | Callable[[Any], Any]
+#: Chooses a part of a batch or of a model's output: a position, a key, or a function. Several choose several.
+Selector = int | str | Callable[[Any], Any] | Sequence[int | str]
 
 
 #: A prime that few other axes have as their length, so that the axis of the rows can be told from them.
@@ -21,13 +22,16 @@ EXAMPLE_ROWS = 11
 def select(value: Any, selector: Selector) -> Any:
     if callable(selector):
         return selector(value)
+    if not isinstance(selector, str) and isinstance(selector, Sequence):
+        parts = tuple(select(value, key) for key in selector)
+        return dict(zip(selector, parts, strict=True)) if isinstance(value, Mapping) else parts
     if not isinstance(value, Tensor):
         try:
             return value[selector]
         except (KeyError, IndexError, TypeError):
             pass
-    parts = f"the keys {list(value)}" if isinstance(value, Mapping) else f"type {type(value).__name__}"
-    raise ValueError(f"Cannot take the part {selector!r} of a value with {parts}. Check inputs= and output=.")
+    found = f"the keys {list(value)}" if isinstance(value, Mapping) else f"type {type(value).__name__}"
+    raise ValueError(f"Cannot take the part {selector!r} of a value with {found}. Check inputs= and output=.")
 
 
 def example_of(x: Tensor) -> Tensor:
@@ -39,7 +43,7 @@ class Rows(ABC):
     """A source of rows. ``count`` is None where it is unknown before a pass."""
 
     count: int | None = None
-    labels: Sequence[str] | None = None
+    layout: Layout
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Tensor]:
@@ -71,7 +75,7 @@ def batch_size_for(example: Tensor) -> int:
 @dataclass
 class TensorRows(Rows):
     X: Tensor
-    labels: Sequence[str] | None = None
+    layout: Layout = field(default_factory=Layout)
 
     def __post_init__(self) -> None:
         require_finite_rows(self.X)

@@ -1,16 +1,18 @@
 """From whatever is passed as X to its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils import data
 
-from rate_torch._base.arrays import Array, as_rows, column_names
+from rate_torch._base.arrays import Array
+from rate_torch.inputs.layout import packed
 from rate_torch.inputs.loaders import LoaderRows
 from rate_torch.inputs.rows import Rows, Selector, TensorRows
 
 #: The rows to explain, as users hold them.
-Data = Array | data.Dataset[Any] | data.DataLoader[Any]
+Inputs = Array | tuple[Array, ...] | Mapping[str, Array]
+Data = Inputs | data.Dataset[Any] | data.DataLoader[Any]
 
 
 def rows_of(X: Data | Rows, inputs: Selector | None = None) -> Rows:
@@ -22,4 +24,4 @@ def rows_of(X: Data | Rows, inputs: Selector | None = None) -> Rows:
         return LoaderRows.over(X, inputs)
     if isinstance(X, Iterator):
         raise ValueError("X is an iterator, which can be read only once. Pass a tensor or a DataLoader.")
-    return TensorRows(as_rows(X), column_names(X))
+    return TensorRows(*packed(X))

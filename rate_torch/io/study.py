@@ -23,6 +23,9 @@ from rate_torch.linalg.source import Matrix
 
 MAX_CLASSES = 50
 
+#: Genotypes with no more calls than this are held in memory.
+_HELD_CALLS = 2**25
+
 
 @dataclass(frozen=True)
 class StudyRequest:
@@ -67,7 +70,9 @@ class Study:
         X = self.X
         if isinstance(X, Markers):
             X = replace(X, device=device, standardise=standardise)
-            return replace(self, X=X[:, :] if in_memory or X.shape[1] <= len(X) else X)
+            return replace(
+                self, X=X[:, :] if in_memory or X.shape[1] <= len(X) or X.shape.numel() <= _HELD_CALLS else X
+            )
         X = X[:, :].to(device)
         return replace(self, X=standardised(X) if standardise else X)
 

@@ -1,6 +1,5 @@
 """The singular value decomposition X = U D Vᵀ, taken from the smaller of X's two Gram matrices."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -101,7 +100,7 @@ def wide_basis(design: Design, gram: Tensor) -> Basis:
 
 
 class Factorisation:
-    """The basis of a design whose rows are all in memory, and products with its U. It is computed on first use."""
+    """The basis of a design whose rows are all in memory. It is computed on first use."""
 
     def __init__(self, design: Design, rank: int | None) -> None:
         self.design = design
@@ -124,13 +123,9 @@ class Factorisation:
         extended.gram = torch.addmm(self.gram, added, added.T)
         return extended
 
-    def coordinates(self, values: Tensor) -> Tensor:
-        """Return ``values @ U`` for values of shape (K, n)."""
-        if not self.wide:
-            values = functools.reduce(torch.add, (values[:, rows] @ block for rows, block in self.design.row_blocks()))
-        return values @ self.basis.left
-
-    def values(self, coordinates: Tensor) -> Tensor:
-        """Return ``coordinates @ U.T`` for coordinates of shape (K, r)."""
-        product = coordinates @ self.basis.left.T
-        return product if self.wide else torch.cat([product @ block.T for _, block in self.design.row_blocks()], 1)
+    @cached_property
+    def U(self) -> Tensor:
+        """The left singular vectors, shape (n, r)."""
+        if self.wide:
+            return self.basis.left
+        return concatenated((block @ self.basis.left for _, block in self.design.row_blocks()), self.design.n_rows)

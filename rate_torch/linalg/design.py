@@ -9,7 +9,7 @@ from torch import Tensor
 from rate_torch._base.arrays import Array
 from rate_torch.linalg.blocks import BLOCK, Gram, block_length, concatenated
 from rate_torch.linalg.source import Matrix, as_matrix, require_finite_rows
-from rate_torch.linalg.tolerances import input_rounding
+from rate_torch.linalg.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,10 @@ class Scaling:
     @classmethod
     def of(cls, X: Matrix, *, standardise: bool) -> "Scaling":
         step = max(BLOCK // len(X), 16)
-        summaries = (_summary(X[:, start : start + step]) for start in range(0, X.shape[1], step))
-        mean, sd, varies = concatenated(summaries, X.shape[1]).T.contiguous()
+        summaries = (Summary.of(X[:, start : start + step]) for start in range(0, X.shape[1], step))
+        mean, sd, varies = concatenated(
+            (torch.stack([s.mean, s.sd, s.varies], 1) for s in summaries), X.shape[1]
+        ).T.contiguous()
         return cls.from_summary(mean, sd, varies.bool(), standardise=standardise)
 
     @classmethod
@@ -42,18 +44,6 @@ class Scaling:
     def apply(self, X: Matrix, index: slice | Tensor = slice(None)) -> Tensor:
         """Return the chosen columns of X, rescaled, as a new float64 matrix."""
         return (X[:, index] - self.shift[index]).mul_(self.scale[index])
-
-
-def _summary(block: Tensor) -> Tensor:
-    mean = block.mean(0, dtype=torch.float64)
-    return torch.stack([mean, (block - mean).square_().mean(0).sqrt(), varying(block.amin(0), block.amax(0))], 1)
-
-
-def varying(low: Tensor, high: Tensor) -> Tensor:
-    """Return whether each column, given its extremes, varies by more than rounding."""
-    tolerance = input_rounding(low.dtype)
-    low, high = low.double(), high.double()
-    return high - low > tolerance * torch.maximum(low.abs(), high.abs())
 
 
 def standardised(values: Tensor) -> Tensor:

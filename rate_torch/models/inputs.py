@@ -9,8 +9,9 @@ from torch import Tensor
 from rate_torch._base.arrays import Array, as_rows, as_tensor, column_names
 from rate_torch._base.checks import require_finite
 from rate_torch._base.memory import require_memory
-from rate_torch.linalg.design import Design, varying
+from rate_torch.linalg.design import Design
 from rate_torch.linalg.source import ColumnSource, Matrix, require_finite_rows
+from rate_torch.linalg.summary import varying
 
 #: The most rows for a model that holds n × n matrices.
 MAX_DENSE_ROWS = 15_000

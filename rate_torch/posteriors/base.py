@@ -1,5 +1,6 @@
 """The protocol that every kind of model follows."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from rate_torch._base.arrays import float64_device
 from rate_torch._base.checks import require_finite
 from rate_torch._base.isolation import evaluating
 from rate_torch.core.moments import Moments
+from rate_torch.inputs.layout import Layout
 
 #: Maps a batch of b rows to draws of shape (T, b) or (T, b, C).
 Sampler = Callable[[Tensor], Tensor]
@@ -31,10 +33,12 @@ class Posterior(ABC):
     Attributes:
         modules: The torch modules behind f. They decide the dtype and device of the rows.
         logits: Whether the outputs are class logits, which are then centred over the classes.
+        layout: If X is a tuple or a dict, the rows come as one matrix. ``layout.call(network, rows)`` takes it apart.
     """
 
     modules: Sequence[nn.Module] = ()
     logits: bool = False
+    layout: Layout = Layout()
 
     @abstractmethod
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
@@ -51,6 +55,22 @@ class Posterior(ABC):
         """Return the callable that gives the moments of f at any rows. Override it where they are exact."""
         sampler = self.sampler(n_draws, example)
         return lambda rows: Moments.from_draws(self.finished(sampler(rows)))
+
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        """Return a sampler whose draws average to the posterior mean. Override it where one exact draw will do."""
+        return self.sampler(n_draws, example)
+
+    def taking(self, layout: Layout) -> "Posterior":
+        """Return this posterior for rows with the given layout."""
+        if layout.parts == self.layout.parts and layout.keys == self.layout.keys:
+            return self
+        other = copy.copy(self)
+        other.layout = layout
+        return other
+
+    @property
+    def embeds(self) -> bool:
+        return embeds(self.modules)
 
     def needs_all_rows(self, example: Tensor) -> bool:
         """Return True if the callables are joint only within one call, so that rows cannot be batched."""
@@ -74,6 +94,9 @@ class Posterior(ABC):
     def finished(self, draws: Tensor) -> Tensor:
         """Check what a sampler returned, and centre class logits."""
         require_finite(draws, "The model's output", "Check that its training did not diverge, and the scale of X.")
+        return self.centred(draws)
+
+    def centred(self, draws: Tensor) -> Tensor:
         draws = draws.to(float64_device(draws.device))
         return draws - draws.mean(2, keepdim=True) if self.logits and draws.shape[2:].numel() > 1 else draws
 
@@ -92,9 +115,11 @@ def cast_for(rows: Tensor, modules: Sequence[nn.Module]) -> Tensor:
     return rows if like is None else cast_like(rows, like, modules)
 
 
+def embeds(modules: Sequence[nn.Module]) -> bool:
+    return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for module in modules for part in module.modules())
+
+
 def cast_like(rows: Tensor, like: Tensor, modules: Sequence[nn.Module]) -> Tensor:
-    embeds = not rows.is_floating_point() and any(
-        isinstance(part, nn.Embedding | nn.EmbeddingBag) for module in modules for part in module.modules()
-    )
+    are_indices = not rows.is_floating_point() and embeds(modules)
     # A copy, because a model may change its input in place.
-    return rows.to(like.device, torch.long if embeds else like.dtype, copy=True)
+    return rows.to(like.device, torch.long if are_indices else like.dtype, copy=True)

@@ -54,7 +54,7 @@ class MCDropout(Posterior):
     def _forward(self, masks: dict[str, Tensor], rows: Tensor) -> Tensor:
         remaining = iter(masks.values())
         with self._replacing(lambda layer, x: _dropped(layer, x, next(remaining))):
-            return output_rows(self.network(rows), self.output, len(rows))
+            return output_rows(self.layout.call(self.network, rows), self.output, len(rows))
 
     def _places(self, example: Tensor) -> list[tuple[Dropout, torch.Size]]:
         """Return each call of a dropout layer with its mask's shape, which is 1 along the axis of the rows."""
@@ -76,7 +76,7 @@ class MCDropout(Posterior):
             return x
 
         with self._replacing(note):
-            self.network(rows.clone())
+            self.layout.call(self.network, rows.clone())
         return calls
 
     @contextmanager

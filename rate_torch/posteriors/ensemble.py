@@ -1,35 +1,106 @@
-"""A deep ensemble."""
+"""An ensemble of networks, or of posteriors."""
 
-from collections.abc import Iterable
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from rate_torch._base.isolation import evaluating
+from rate_torch.inputs.layout import Layout
 from rate_torch.inputs.rows import Selector
-from rate_torch.posteriors.base import Posterior, Sampler
+from rate_torch.posteriors.base import Model, Posterior, Sampler
 from rate_torch.posteriors.evaluation import output_rows, require_rowwise
+from rate_torch.posteriors.finding import as_posterior, holds_posterior
 
 
 class Ensemble(Posterior):
-    """Independently trained networks, each of which is one draw. ``n_draws`` has no effect.
+    """Independently trained models, which give one ranking together. Each member has the same weight.
 
     Args:
-        members: At least two networks. Five are enough for the adaptive method.
-        logits: Whether the outputs are class logits.
+        members: At least two plain networks, each of which is one draw, or anything else that ``explain`` takes,
+            such as several runs of ``BayesianMLP``. Those share the draws. Five networks are enough.
+        logits: Whether the networks' outputs are class logits.
         output: Which part of a network's output is f, if that is a tuple or a dict.
     """
 
-    def __init__(self, members: Iterable[nn.Module], *, logits: bool = False, output: Selector | None = None) -> None:
-        self.modules, self.logits, self.output = list(members), logits, output
-        if len(self.modules) < 2:
+    def __init__(self, members: Iterable[Model], *, logits: bool = False, output: Selector | None = None) -> None:
+        self.members = [_as_member(member, logits, output) for member in members]
+        self.modules = [module for member in self.members for module in member.modules]
+        if len(self.members) < 2:
             raise ValueError(
-                f"An ensemble needs at least two members, but has {len(self.modules)}. "
+                f"An ensemble needs at least two members, but has {len(self.members)}. "
                 "For a single network, use LastLayerLaplace or MCDropout."
             )
 
-    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        def sampler(rows: Tensor) -> Tensor:
-            return torch.stack([output_rows(net(rows.clone()), self.output, len(rows)) for net in self.modules])
+    def taking(self, layout: Layout) -> Posterior:
+        other = copy.copy(self)
+        other.members = [member.taking(layout) for member in self.members]
+        return other
 
-        require_rowwise(lambda rows: sampler(rows).movedim(1, 0), example)
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with evaluating(self.modules), ExitStack() as stack:
+            for member in self.members:
+                stack.enter_context(member.active())
+            yield
+
+    def cast(self, rows: Tensor) -> Tensor:
+        return rows  # each member casts for itself
+
+    def needs_all_rows(self, example: Tensor) -> bool:
+        return any(member.needs_all_rows(member.cast(example)) for member in self.members)
+
+    def require_room(self, n_rows: int, device: torch.device) -> None:
+        for member in self.members:
+            member.require_room(n_rows, device)
+
+    def require_columns(self, labels: Sequence[str] | None) -> None:
+        for member in self.members:
+            member.require_columns(labels)
+
+    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        return self._pooled([member.sampler for member in self.members], n_draws, example)
+
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        return self._pooled([member.mean for member in self.members], n_draws, example)
+
+    def _pooled(self, makers: Sequence[Callable[[int, Tensor], Sampler]], n_draws: int, example: Tensor) -> Sampler:
+        each = max(math.ceil(n_draws / len(makers)), 2)
+        samplers = [make(each, member.cast(example)) for make, member in zip(makers, self.members, strict=True)]
+
+        def sampler(rows: Tensor) -> Tensor:
+            parts = [
+                m.centred(draw(m.cast(rows))).to(rows.device) for draw, m in zip(samplers, self.members, strict=True)
+            ]
+            parts = [part.reshape(*part.shape[:2], -1) for part in parts]
+            if len({part.shape[2] for part in parts}) > 1:
+                raise ValueError(f"The members must have the same outputs, but have {[p.shape[2] for p in parts]}.")
+            most = max(map(len, parts))  # a member with fewer draws repeats them, to keep its weight
+            return torch.cat([part[torch.arange(most) % len(part)] for part in parts]).squeeze(2)
+
         return sampler
+
+
+class _Network(Posterior):
+    """A plain network, as a single draw."""
+
+    def __init__(self, network: nn.Module, logits: bool, output: Selector | None) -> None:
+        self.modules = [network]
+        self.logits = logits
+        self.output = output
+
+    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        def f(rows: Tensor) -> Tensor:
+            return output_rows(self.layout.call(self.modules[0], rows.clone()), self.output, len(rows))
+
+        require_rowwise(f, example)
+        return lambda rows: f(rows)[None]
+
+
+def _as_member(model: Model, logits: bool, output: Selector | None) -> Posterior:
+    if isinstance(model, nn.Module) and not holds_posterior(model):
+        return _Network(model, logits, output)
+    return as_posterior(model)

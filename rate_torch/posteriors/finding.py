@@ -62,6 +62,10 @@ def as_posterior(
     )
 
 
+def holds_posterior(module: nn.Module) -> bool:
+    return any(_search(module, "", None, None, set()))
+
+
 def _search(
     thing: Any, path: str, site: str | None, output: Selector | None, seen: set[int]
 ) -> Iterator[tuple[Any, str, Posterior]]:

@@ -38,8 +38,9 @@ class DrawFunction(Posterior):
 
         def sampler(rows: Tensor) -> Tensor:
             with seeded(seed):
-                draws = self.function(rows.clone(), **options)
-            draws = None if draws is None else as_tensor(draws, "The function's result")
+                draws = self.layout.call(self.function, rows.clone(), **options)
+            if draws is not None and not (rows.requires_grad and isinstance(draws, Tensor)):
+                draws = as_tensor(draws, "The function's result")
             if draws is None or draws.ndim not in (2, 3) or draws.shape[1] != len(rows):
                 raise ValueError(
                     f"For {len(rows)} rows the function must return draws of shape (draws, {len(rows)}) or (draws, "

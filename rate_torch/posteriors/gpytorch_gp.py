@@ -56,6 +56,17 @@ class GPyTorchGP(GaussianPosterior):
     def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
         return [self._predict]
 
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        import gpytorch
+
+        def mean(rows: Tensor) -> Tensor:
+            with gpytorch.settings.skip_posterior_variances(True):
+                f = self.layout.call(self.model, rows)
+            by_row = isinstance(f, gpytorch.distributions.MultitaskMultivariateNormal)
+            return (f.mean if by_row else f.mean.reshape(-1, len(rows)).T)[None]
+
+        return mean
+
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
         if self.likelihood is None:
             raise ValueError("noise=True needs the likelihood. Pass GPyTorchGP(model, likelihood).")
@@ -65,7 +76,7 @@ class GPyTorchGP(GaussianPosterior):
     def _predict(self, rows: Tensor) -> Gaussian:
         import gpytorch
 
-        n, f = len(rows), self.model(rows)
+        n, f = len(rows), self.layout.call(self.model, rows)
         if isinstance(self.model, gpytorch.models.deep_gps.DeepGP):
             raise ValueError("A deep GP's output is not Gaussian. Pass its joint draws to rate().")
         if not isinstance(f, gpytorch.distributions.MultitaskMultivariateNormal):

@@ -56,6 +56,7 @@ class LastLayerLaplace(Posterior):
         self.network, self.modules, self.output = network, [network], output
         self.logits = likelihood == "classification"
         rows = rows_of(X, inputs=inputs)
+        self.layout = rows.layout
         with plain_inference(), seeded(0), self.active():
             self.head = self._find_head(self.cast(rows.example()))
             weights = (
@@ -80,8 +81,13 @@ class LastLayerLaplace(Posterior):
         return rows.with_targets(size, None if y is None else as_tensor(y, "y"), targets)
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        offsets = self.covariance.draws(n_draws)
+        return self._with_offsets(self.covariance.draws(n_draws))
 
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        offsets = self.covariance.draws(n_draws)
+        return self._with_offsets(offsets - offsets.mean(0))
+
+    def _with_offsets(self, offsets: Tensor) -> Sampler:
         def sampler(rows: Tensor) -> Tensor:
             features, f = self._forward(rows)
             return (f + (offsets @ features.T).mT).squeeze(2)
@@ -126,10 +132,10 @@ class LastLayerLaplace(Posterior):
             for layer in layers:
                 hook = layer.register_forward_hook(lambda layer, args, f: calls.append((layer, args[0], f.clone())))
                 hooks.enter_context(hook)
-            return self.network(rows), calls
+            return self.layout.call(self.network, rows), calls
 
     def _find_head(self, example: Tensor) -> nn.Linear:
-        require_rowwise(lambda rows: output_rows(self.network(rows), self.output, len(rows)), example)
+        require_rowwise(lambda rows: output_rows(self.layout.call(self.network, rows), self.output, len(rows)), example)
         output, calls = self._linear_calls(example, [m for m in self.network.modules() if isinstance(m, nn.Linear)])
         output = output_rows(output, self.output, len(example)).reshape(len(example), -1)
         for layer, features, f in reversed(calls):

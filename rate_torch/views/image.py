@@ -26,7 +26,3 @@ def plot_image(importance: NDArray[Any], mean_image: NDArray[Any], title: str, a
     ax.set(xticks=[], yticks=[])
     ax.set_title(title, loc="left")
     return ax
-
-
-def is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) in (2, 3) and min(shape[-2:]) > 1

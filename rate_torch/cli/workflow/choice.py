@@ -1,5 +1,6 @@
 """Choosing a model for some data, and fitting it to predict or to rank."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from rate_torch.linalg.design import Scaling
 from rate_torch.linalg.source import Matrix
 from rate_torch.models.gp.regression import BKRR, GPRegression
 from rate_torch.models.inputs import MAX_DENSE_ROWS, require_dense
+from rate_torch.posteriors.base import Model
 from rate_torch.questions.importance.result import RateResult
 
 TITLES = {
@@ -44,6 +46,10 @@ def choose_model(n_rows: int, n_columns: int, n_classes: int) -> tuple[str, str]
     return ("bkrr", "there are few rows") if n_rows < 300 else ("bnn", "there are many rows for each feature")
 
 
+def _draws_without_constants(model: Model, kept: Tensor, seed: int, x: Tensor, n_draws: int) -> Tensor:
+    return draw(model, x[:, kept], n_draws=n_draws, seed=seed)
+
+
 def joined(X: Matrix, covariates: Tensor | None) -> Tensor:
     return X[:, :] if covariates is None else torch.cat([X[:, :], covariates], 1)
 
@@ -72,16 +78,19 @@ class Fitter:
     def importance(self, X: Matrix, y: Tensor, covariates: Tensor | None, **options: Any) -> RateResult:
         """Fit, and rank the columns of X. Other than a kernel model, it takes covariates as nullified inputs."""
         if self.kind in KERNEL_MODELS:
-            return rate(self._kernel_model().fit(X, y, covariates).training_moments(), X, **options)
+            kernel_model = self._kernel_model().fit(X, y, covariates)
+            if isinstance(X, Tensor):
+                return explain(kernel_model, X, seed=self.seed, **options)
+            return rate(kernel_model.training_moments(), X, **options)  # each altered row would read the file again
         inputs = joined(X, covariates)
         model, kept = self._model_of_inputs(inputs, y)
         if covariates is not None:
             added = [f"(covariate {j + 1})" for j in range(covariates.shape[1])]
             groups = options["groups"] | {COVARIATES: added}
             options |= {"names": [*options["names"], *added], "groups": groups, "nullify": [COVARIATES]}
-        if isinstance(kept, slice):
-            return explain(model, inputs, seed=self.seed, **options)
-        return rate(draw(model, inputs[:, kept], seed=self.seed), inputs, **options)
+        if not isinstance(kept, slice):
+            model = functools.partial(_draws_without_constants, model, kept, self.seed)
+        return explain(model, inputs, seed=self.seed, **options)
 
     def _kernel_model(self) -> BKRR:
         return (GPRegression if self.kind == "gp" else BKRR)(seed=self.seed)

@@ -22,10 +22,12 @@ class AdaptiveMethod(Method):
 
     name = "adaptive"
     centres = True
+    asks_model = True
+    n_draws = 32
     if_all_zero = "The posterior mean of f does not depend on the remaining features."
 
-    def choose_terms(self, linear: Factorisation, moments: Moments) -> list[list[Term]]:
-        search = TermSearch(linear)
+    def choose_terms(self, linear: Factorisation, moments: Moments, searched: Tensor) -> list[list[Term]]:
+        search = TermSearch(linear, searched.nonzero()[:, 0])
         outputs = zip(moments.mean, moments.factor, strict=True)
         return [search.run(mean - mean.mean(), factor - factor.mean(1, keepdim=True)) for mean, factor in outputs]
 

@@ -1,5 +1,7 @@
 """A Bayesian projection: the posterior of a ridge regression of f on a standardised design."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -14,8 +16,8 @@ _RIDGE_GRID = (-10, 4, 281)
 _PLATEAU = 1e-6
 
 
-def best_ridge(d: Tensor, a: Tensor, spread: float, n_rows: int, times: float = 1.0) -> tuple[float, float]:
-    """Return ``times`` the ridge κ of greatest marginal likelihood, and the residual variance s² at that ridge.
+def best_ridge(d: Tensor, a: Tensor, spread: float, n_rows: int) -> tuple[float, float]:
+    """Return the ridge κ of greatest marginal likelihood, and the residual variance s² at that ridge.
 
     The model is m ~ N(0, s² (I + XXᵀ/κ)). With a = Uᵀm and s² profiled out, its deviance is
 
@@ -30,14 +32,8 @@ def best_ridge(d: Tensor, a: Tensor, spread: float, n_rows: int, times: float = 
 
     grid = n_rows * torch.logspace(*_RIDGE_GRID, dtype=d.dtype, device=d.device)[:, None]
     deviance = (d.square() / grid).log1p().sum(1) + (n_rows - 1) * rss(grid).log()
-    kappa = times * grid[deviance <= deviance.min() + _PLATEAU][0]
+    kappa = grid[deviance <= deviance.min() + _PLATEAU][0]
     return float(kappa), float(rss(kappa)) / (n_rows - 1)
-
-
-def redundancy(d: Tensor, n_rows: int) -> float:
-    """Return the mean LD score: a column's summed r² with all columns, averaged, less what chance gives."""
-    n_columns = float(d.square().sum()) / n_rows
-    return max(float(d.pow(4).sum()) / n_rows**2 / n_columns - (n_columns - 1) / (n_rows - 1), 1.0)
 
 
 def ridge_projection(basis: Basis, output: Output) -> Effects:
@@ -45,18 +41,18 @@ def ridge_projection(basis: Basis, output: Output) -> Effects:
 
         V [ diag(g) UᵀΩU diag(g) + diag(s² / (d² + κ)) ] Vᵀ + (s² / κ)(I − VVᵀ).
 
-    The last two terms are the projection's own uncertainty, and give the covariance full rank. κ is multiplied by
-    the columns' redundancy, or the small differences between near copies would fit the nonlinear residual.
+    The last two terms are the projection's own uncertainty, and give the covariance full rank.
     """
     d = basis.d
-    kappa, residual_variance = best_ridge(d, output.mean, output.spread, output.n_rows, redundancy(d, output.n_rows))
+    kappa, residual_variance = best_ridge(d, output.mean, output.spread, output.n_rows)
     gain = d / (d.square() + kappa)
     own_variance = residual_variance / (d.square() + kappa)
     covariance = shrink(output.covariance, output.n_draws).mul_(gain).mul_(gain[:, None])
     covariance.diagonal().add_(own_variance)
     variance, axes = torch.linalg.eigh(covariance)
     variance = variance.clamp(min=own_variance.min())
-    return Effects.of(basis, output, gain * output.mean, axes, variance, residual_variance / kappa)
+    effects = Effects.of(basis, output, gain * output.mean, axes, variance, residual_variance / kappa)
+    return replace(effects, held_out_fidelity=_cross_validated(d, kappa, output))
 
 
 def shrink(covariance: Tensor, n_draws: int | None) -> Tensor:
@@ -74,3 +70,17 @@ def shrink(covariance: Tensor, n_draws: int | None) -> Tensor:
     rho = 1.0 if denominator <= 0 else min(1.0, ((1 - 2 / size) * q + 1) / denominator)
     covariance.mul_(1 - rho).diagonal().add_(rho * trace / size)
     return covariance
+
+
+def _cross_validated(d: Tensor, kappa: float, output: Output) -> float:
+    """Return the R² at new rows, by generalised cross-validation (Golub, Heath and Wahba 1979).
+
+    That is 1 − (RSS / TSS) / (1 − df / (n − 1))², where df = Σ d² / (d² + κ).
+    """
+    left = kappa / (d.square() + kappa)
+    n_unspanned = max(output.n_rows - 1 - len(d), 0)
+    rss = float((left * output.mean).square().sum())
+    if n_unspanned:
+        rss += max(output.spread - float(output.mean.square().sum()), 0)
+    freedom = (float(left.sum()) + n_unspanned) / (output.n_rows - 1)
+    return max(1 - rss / output.spread / freedom**2, 0.0)

@@ -1,102 +1,163 @@
-"""Choosing the terms that f needs, by forward selection and pruning on top of the linear ridge fit.
+"""Choosing the terms that f needs, by forward selection and backward elimination.
 
-The ridge fit says that the mean m of f has covariance s² (I + XXᵀ/κ). Everything here is whitened by that
-matrix, so that adding a term is ordinary least squares and X is not factorised again.
+The ridge fit says that the mean m of f has covariance s² (I + XXᵀ/κ). Everything is whitened by that matrix, so that
+fitting terms Z is least squares. A term is tested by a contrast c of the rows, with the Wald statistic
 
-The first stage takes the terms that the posterior is sure of. The second adds faint ones, which the mean of f shows
-clearly although the posterior doubts them. Left in the residual, they would leak into the effects of null features.
+    χ² = (cᵀm)ᵀ [ cᵀ (wΩ + diag(v)) c ]⁻¹ (cᵀm),
+
+which counts the posterior's variance Ω and the residual's v. Terms enter by a score test, with v = s², and stay by a
+test of their coefficients, with the sandwich v_i = max(s², (r_i / (1 − h_i))²) of MacKinnon and White (1985, HC3).
+
+A term is fitted if it passes with a small w, for left in the residual it would leak into the effects of null features.
+It is named only if it passes with w = 1.
 """
 
-from dataclasses import replace
+import functools
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
-from rate_torch.core.adaptive.candidates import SEARCHED, Candidate, Candidates, leading_features
-from rate_torch.core.adaptive.ridge import best_ridge, redundancy
-from rate_torch.core.adaptive.selection import Entry, Stage, Stepwise
+from rate_torch.core.adaptive.ridge import best_ridge
+from rate_torch.core.adaptive.screening import MAX_COLUMNS, SHORTLIST, Factors, Screen, shortlist
 from rate_torch.core.terms import Term
 from rate_torch.linalg.basis import Factorisation
+from rate_torch.linalg.blocks import gram_of
+from rate_torch.linalg.tolerances import DEPENDENCE, TIE, TINY
 
-_STAGES = (Stage(sure=True, doubt=1.0, max_rounds=8), Stage(sure=False, doubt=0.03, max_rounds=2))
+#: A term passes when its p-value, times the number of possible terms of its kind (Bonferroni), is below this.
+_LEVEL = 0.01
 
-#: Among more features, a few faint products stand in for many others and take their credit, so none is added.
-_FAINT_FEATURES = 256
+#: The w at which a term is fitted: it must stand out from the error in an average of 32 draws.
+_FITTED = 1 / 32
+
+#: Past the first number of rounds, the search goes on only while it finds terms to name.
+_ROUNDS, _MAX_ROUNDS = 3, 8
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A term. Each row of ``values`` is a whitened column at the n rows, then its products with Ω's factor."""
+
+    term: Term
+    values: Tensor
 
 
 class TermSearch:
-    """Finds the terms of each output. The outputs share the linear factorisation and the screens' set-up."""
+    """Finds the terms of each output among some columns. The outputs share the linear factorisation."""
 
-    def __init__(self, linear: Factorisation) -> None:
-        self.linear, self.design = linear, linear.design
-        self.features = self.design.scaling.varies.nonzero()[:, 0]
+    def __init__(self, linear: Factorisation, columns: Tensor) -> None:
+        self.linear = linear
+        self.design = linear.design
+        self.columns = columns
+        self.n = linear.design.n_rows
 
     @cached_property
-    def _all_candidates(self) -> Candidates:
-        return Candidates(self.design, self.features)
+    def _screen(self) -> Screen:
+        return Screen(self.design, self.columns)
 
     def run(self, mean: Tensor, factor: Tensor) -> list[Term]:
         """Return the terms for one output, whose mean (n,) and factor (K, n) are centred over the rows."""
-        if len(self.features) == 0 or not mean.any():
+        if len(self.columns) == 0 or not mean.any():
             return []
-        whitening = _Whitening(self.linear, mean, factor)
-        target = whitening(mean[None])[0]
-        residual = whitening(target[None])[0]
-        if len(self.features) > SEARCHED:
-            candidates = Candidates(self.design, leading_features(self.design, residual))
-        else:
-            candidates = self._all_candidates
+        U, d = self.linear.U, self.linear.basis.d
+        kappa, _ = best_ridge(d, mean @ U, float(mean @ mean), self.n)
+        shrinkage = 1 - (kappa / (d.square() + kappa)).sqrt()
 
-        accepted: list[Entry] = []
-        seen: set[Candidate] = set()  # all that were ever accepted
-        sure: set[Candidate] = set()
-        proposed = None
-        for stage in _STAGES if len(self.features) <= _FAINT_FEATURES else _STAGES[:1]:
-            for _ in range(stage.max_rounds):
-                if proposed is None:
-                    proposed = whitening.entries(candidates.propose(residual, seen | whitening.empty))
-                if not proposed:
-                    break
-                selection = Stepwise(accepted + proposed, target, len(self.features), stage)
-                accepted, left = selection.select(len(accepted), sure)
-                if not (new := {entry.candidate for entry in accepted} - seen):
-                    break
-                seen |= new
-                residual, proposed = whitening(left[None])[0], None
-            sure |= {entry.candidate for entry in accepted if stage.sure}
-        # Near copies of a column share its effect, but a term has no copies. At full size it would outshine them.
-        size = redundancy(self.linear.basis.d, len(mean)) ** -0.5
-        return [replace(e.term, weights=size * e.term.weights, sure=e.candidate in sure) for e in accepted]
+        def whitened(values: Tensor) -> Tensor:
+            return values - (values @ U * shrinkage) @ U.T
 
+        target = residual = whitened(mean)
+        many = len(self.columns) > 3 * SHORTLIST
+        screen = Screen(self.design, shortlist(self.design, self.columns, whitened(target))) if many else self._screen
+        accepted: list[_Candidate] = []
+        skipped: set[Factors] = set()
+        for round_ in range(1, _MAX_ROUNDS + 1):
+            proposed = list(screen.propose(whitened(residual), skipped))
+            fitted = list(itertools.compress(proposed, self._are_new(proposed)))
+            skipped |= {term.factors for term, _ in proposed} - {term.factors for term, _ in fitted}
+            if not fitted:
+                break
+            columns = whitened(torch.cat([columns for _, columns in fitted]))
+            values = torch.cat([columns, whitened(columns) @ factor.T], 1).split([term.width for term, _ in fitted])
+            candidates = [_Candidate(term, own) for (term, _), own in zip(fitted, values, strict=True)]
+            entering = self._forward(accepted, candidates, residual)
+            if not entering:
+                break
+            accepted, residual = self._backward(accepted + entering, target)
+            if round_ >= _ROUNDS and all(c.term.factors in skipped for c in accepted if c.term.sure):
+                break
+            skipped |= {candidate.term.factors for candidate in entering}
+        return [candidate.term for candidate in accepted]
 
-class _Whitening:
-    """Whitens values at the rows for one output, and keeps the terms that it has whitened."""
+    def _are_new(self, proposed: list[tuple[Term, Tensor]]) -> list[bool]:
+        """Say which terms the design does not already hold, as a factorial one holds its products."""
+        U = self.linear.U
+        if U.shape[1] < self.n - 1:
+            held = [(columns @ U).square().sum() for _, columns in proposed]
+        else:  # such a design spans everything, so only a copy of one of its columns counts
+            x = self.design.columns(self.columns[: 2 * self.n])
+            held = [(columns @ x).square().amax(1).sum() / self.n for _, columns in proposed]
+        return [bool(own < (1 - TIE) * self.n * term.width) for (term, _), own in zip(proposed, held, strict=True)]
 
-    def __init__(self, linear: Factorisation, mean: Tensor, factor: Tensor) -> None:
-        self.linear, self.factor, d = linear, factor, linear.basis.d
-        kappa, _ = best_ridge(d, linear.coordinates(mean[None])[0], float(mean @ mean), len(mean))
-        self.removed = 1 - (kappa / (d.square() + kappa)).sqrt()
-        self.tried: dict[Candidate, Entry] = {}
+    def _forward(self, accepted: list[_Candidate], candidates: list[_Candidate], residual: Tensor) -> list[_Candidate]:
+        """Return the candidates that pass the score test given the accepted terms, best first, while there is room."""
+        contrasts = torch.cat([candidate.values for candidate in candidates])
+        rank = 0.0
+        if accepted:
+            values, coefficients, leverage = self._least_squares(accepted)
+            contrasts = contrasts - contrasts[:, : self.n] @ values[:, : self.n].T @ coefficients
+            rank = float(leverage.sum())
+        variance = residual @ residual / max(self.n - 1 - rank, 1)
+        margins = self._margins(candidates, contrasts, residual, variance, _FITTED)
+        widths = margins.new_tensor([candidate.term.width for candidate in candidates])
+        at_least_as_good = margins >= margins[:, None] * (1 - TIE)
+        n_tied = (at_least_as_good & at_least_as_good.T).sum(1).clamp(min=1)  # copies add columns, but no rank
+        enters = (margins > 0) & (at_least_as_good.double() @ (widths / n_tied) <= self.n / 3 - rank)
+        enters &= at_least_as_good.double() @ widths <= MAX_COLUMNS - sum(
+            candidate.term.width for candidate in accepted
+        )
+        return list(itertools.compress(candidates, enters.tolist()))
 
-    def __call__(self, values: Tensor) -> Tensor:
-        return values - self.linear.values(self.linear.coordinates(values) * self.removed)
+    def _backward(self, terms: list[_Candidate], target: Tensor) -> tuple[list[_Candidate], Tensor]:
+        """Drop the weakest term until all pass. Return those, and their residual. Tied terms go together."""
+        while terms:
+            values, coefficients, leverage = self._least_squares(terms)
+            residual = target - coefficients[:, : self.n] @ target @ values[:, : self.n]
+            variance = residual @ residual / max(self.n - 1 - float(leverage.sum()), 1)
+            left_out = residual / (1 - leverage).clamp(min=TIE)
+            test = functools.partial(self._margins, terms, coefficients, target, left_out.square().clamp(min=variance))
+            margins = test(_FITTED)
+            if margins.min() > 0:
+                are_sure = (test(1.0) > 0).tolist()
+                return [
+                    replace(c, term=replace(c.term, sure=sure)) for c, sure in zip(terms, are_sure, strict=True)
+                ], residual
+            terms = list(itertools.compress(terms, (margins > margins.min() * (1 - TIE)).tolist()))
+        return [], target
 
-    @property
-    def empty(self) -> set[Candidate]:
-        """The candidates that turned out to have no columns."""
-        return {candidate for candidate, entry in self.tried.items() if entry.term.width == 0}
+    def _least_squares(self, terms: list[_Candidate]) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the terms' values Z, the contrasts (ZᵀZ)† Zᵀ that give their coefficients, and the leverages."""
+        values = torch.cat([term.values for term in terms])
+        coefficients = torch.linalg.pinv(gram_of(values[:, : self.n]), hermitian=True, rtol=DEPENDENCE) @ values
+        return values, coefficients, (values[:, : self.n] * coefficients[:, : self.n]).sum(0)
 
-    def entries(self, candidates: list[Candidate]) -> list[Entry]:
-        """Return those of the candidates that have columns."""
-        if new := [candidate for candidate in candidates if candidate not in self.tried]:
-            terms, columns = zip(*map(self._fit, new), strict=True)
-            whitened, widths = self(torch.cat(columns)), [term.width for term in terms]
-            noise = self(whitened) @ self.factor.T
-            self.tried |= zip(new, map(Entry, new, terms, whitened.split(widths), noise.split(widths)), strict=True)
-        return [self.tried[candidate] for candidate in candidates if self.tried[candidate].term.width]
-
-    def _fit(self, candidate: Candidate) -> tuple[Term, Tensor]:
-        x = self.linear.design.columns(torch.tensor(candidate.factors, device=self.factor.device))
-        term = Term.fit(candidate.factors, x, tamed=candidate.tamed)
-        return term, term(x).T
+    def _margins(
+        self, terms: list[_Candidate], contrasts: Tensor, target: Tensor, variances: Tensor, w: float
+    ) -> Tensor:
+        """Return by how much each term's χ² exceeds its critical value, as a share of that."""
+        at_rows, posterior = contrasts.tensor_split([self.n], 1)
+        widths = torch.tensor([term.term.width for term in terms], device=target.device)
+        owner = torch.repeat_interleave(widths)
+        covariance = (w * gram_of(posterior) + gram_of(at_rows * variances.sqrt())) * (owner[:, None] == owner)
+        covariance.diagonal().mul_(1 + DEPENDENCE).add_(TINY)
+        statistic = at_rows @ target
+        solved = torch.linalg.solve_ex(covariance, statistic).result
+        chi_square = statistic.new_zeros(len(terms)).index_add_(0, owner, statistic * solved).nan_to_num(0)
+        orders = np.array([len(term.term.factors) for term in terms])
+        n_possible = float(self.design.width) ** orders / special.factorial(orders)
+        return chi_square / chi_square.new_tensor(special.chdtri(widths.tolist(), _LEVEL / n_possible)) - 1

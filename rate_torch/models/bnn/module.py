@@ -1,7 +1,8 @@
 """A Bayesian multilayer perceptron in Pyro, trained by Lightning."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import pyro
@@ -16,6 +17,7 @@ from rate_torch.api import draw
 from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
+from rate_torch.linalg.summary import Summary
 from rate_torch.models.bnn.perceptron import Perceptron
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
@@ -129,10 +131,12 @@ class BayesianMLP(LightningModule):
             return
         with seeded(0):
             batches = (self._checked(batch) for batch in training_rows(self.trainer).with_targets(_BATCH_ROWS, None, 1))
-            count, mean, sd = _summary(torch.cat([x.double(), y.double()[:, None]], 1) for x, y in batches)
+            parts = (Summary.of(torch.cat([x.double(), y.double()[:, None]], 1)) for x, y in batches)
+            summary = functools.reduce(Summary.merged, parts)
+        mean, sd = summary.mean, summary.sd
         if self.task == "regression" and sd[-1] == 0:
             raise ValueError("The target y is constant, so there is nothing to learn. Check which column it is.")
-        self.n_train.fill_(count)
+        self.n_train.fill_(summary.n_rows)
         self.x_mean.copy_(mean[:-1])
         self.x_sd.copy_(torch.where(sd > 1e-7 * mean.abs(), sd, math.inf)[:-1])
         if self.task == "regression":
@@ -210,12 +214,3 @@ class BayesianMLP(LightningModule):
                     "Pass n_classes=, or number the classes from 0."
                 )
         return x, y
-
-
-def _summary(blocks: Iterable[Tensor]) -> tuple[int, Tensor, Tensor]:
-    """Return the number of rows, and each column's mean and sd."""
-    parts = [(len(block), *torch.var_mean(block, 0, correction=0)) for block in blocks]
-    counts, variances, means = zip(*parts, strict=True)
-    shares = means[0].new_tensor(counts) / sum(counts)
-    mean = means[0] + shares @ (torch.stack(means) - means[0])
-    return sum(counts), mean, (shares @ (torch.stack(variances) + (torch.stack(means) - mean).square())).sqrt()

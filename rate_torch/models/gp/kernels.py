@@ -11,6 +11,7 @@ from rate_torch._base.arrays import as_tensor
 from rate_torch._base.checks import require_count, require_finite, require_positive
 from rate_torch.linalg.blocks import block_length
 from rate_torch.linalg.design import Design
+from rate_torch.linalg.tolerances import CANCELLATION, EPS
 
 #: A user's own kernel maps standardised rows (n, p) and (m, p) to their covariances (n, m).
 KernelFunction = Callable[[Tensor, Tensor], Tensor]
@@ -68,7 +69,27 @@ class Kernel:
         if self.kind in _STATIONARY:
             assert self.lengthscale is not None
             return _STATIONARY[self.kind](_squared_distances(first, second) / self.lengthscale**2)
-        linear = _inner_products(first, second) / first.scaling.varies.sum()
+        return self._of_products(_inner_products(first, second), first)
+
+    def with_rows(self, design: Design) -> Callable[[Tensor], Tensor]:
+        """Return the differentiable map from rows to their covariances with the design's, which are prepared once."""
+        Z = design.scaling.apply(design.X)
+        norms = Z.square().sum(1)
+
+        def covariances(rows: Tensor) -> Tensor:
+            x = (rows - design.scaling.shift) * design.scaling.scale
+            if callable(self.kind):
+                return torch.as_tensor(self.kind(x, Z)).to(Z)
+            if self.kind not in _STATIONARY:
+                return self._of_products(x @ Z.T, design)
+            assert self.lengthscale is not None
+            squares = torch.addmm(x.square().sum(1, keepdim=True) + norms, x, Z.T, alpha=-2)
+            return _STATIONARY[self.kind](squares.clamp(min=EPS) / self.lengthscale**2)
+
+        return covariances
+
+    def _of_products(self, products: Tensor, design: Design) -> Tensor:
+        linear = products / design.scaling.varies.sum()
         return linear if self.kind == "linear" else ((1 + linear) / 2) ** self.degree
 
 
@@ -86,7 +107,7 @@ def _squared_distances(first: Design, second: Design) -> Tensor:
     norms = [products.diagonal() if first is second else _norms(design) for design in (first, second)]
     both = norms[0][:, None] + norms[1]
     squares = products.mul_(-2).add_(both)
-    return squares.masked_fill_(squares < both.mul_(1e-13), 0)
+    return squares.masked_fill_(squares < both.mul_(CANCELLATION / 10), 0)
 
 
 def _norms(design: Design) -> Tensor:

@@ -189,6 +189,11 @@ class BKRR(GaussianPosterior):
 
         return [gaussian]
 
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        covariances = self._kernel.with_rows(self._design)
+        weights = self._Q @ self._means() * self._y_sd
+        return lambda X: (covariances(X.flatten(1).to(weights.device)) @ weights + self._y_mean)[None]
+
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
         general, training = super().moments(n_draws, example), self._design.X
 

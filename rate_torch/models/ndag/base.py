@@ -14,7 +14,7 @@ from torch import Tensor
 from rate_torch._base.checks import require_count, require_finite
 from rate_torch._base.isolation import seeded
 from rate_torch._base.memory import require_memory
-from rate_torch.linalg.design import varying
+from rate_torch.linalg.summary import varying
 from rate_torch.models.ndag.engine import Chains, sample
 from rate_torch.models.ndag.fitted import Fitted
 from rate_torch.models.ndag.priors import Prior, PriorName, TauPrior

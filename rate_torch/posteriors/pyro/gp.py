@@ -57,6 +57,18 @@ class PyroGP(GaussianPosterior):
             )
 
     def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
+        return [functools.partial(self._predict, draw) for draw in self._hyper_parameter_draws(n_draws, example)]
+
+    def mean(self, n_draws: int, example: Tensor) -> Sampler:
+        draws = self._hyper_parameter_draws(n_draws, example)
+
+        def mean(rows: Tensor) -> Tensor:
+            means = [poutine.condition(self.model, data=draw)(rows)[0] for draw in draws]
+            return torch.stack(means).mean(0).reshape(1, -1, len(rows)).mT
+
+        return mean
+
+    def _hyper_parameter_draws(self, n_draws: int, example: Tensor) -> list[Latents]:
         count = min(n_draws, _MAX_COMPONENTS)
         random = self._hyper_parameters(example)
         if self.samples is not None:
@@ -68,7 +80,7 @@ class PyroGP(GaussianPosterior):
         else:
             certain = all(isinstance(bare(site["fn"]), Delta) for site in self._sites(example).values())
             draws = [self._hyper_parameters(example) for _ in range(1 if certain else count)]
-        return [functools.partial(self._predict, draw) for draw in draws]
+        return draws
 
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
         sampler, model = self.sampler(n_draws, example), self.model

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from rate_torch.core.moments import Moments
+from rate_torch.inputs.layout import SEVERAL_INPUTS
 from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.pyro.latents import KnownParameters, require_initialised, require_trained, stored_draws
@@ -22,7 +23,7 @@ class PyroModel(Posterior):
     the log rate of a Poisson one. A model with no likelihood site must return f.
 
     Args:
-        model: Called as ``model(x)``, or as ``model(x, y)`` if it requires y.
+        model: Called as ``model(x)``, or as ``model(x, y)`` if it requires y. A tuple X stands for several x.
         guide: The trained guide.
         samples: Instead of a guide, ``mcmc.get_samples()``.
         site: The likelihood or deterministic site that holds f, or ``"_RETURN"``. Needed only when the model
@@ -80,7 +81,7 @@ class PyroModel(Posterior):
                     yield n_rows, with_y
 
         for fixed_rows, with_y in attempts():
-            run = BoundModel(self.model, self.guide, self.output, fixed_rows=fixed_rows, with_y=with_y)
+            run = BoundModel(self.model, self.guide, self.output, self.layout, fixed_rows=fixed_rows, with_y=with_y)
             try:
                 with plates:
                     run.probe(example, stored, self.site)
@@ -93,5 +94,5 @@ class PyroModel(Posterior):
         hint = "" if stored is None else " Pass samples as mcmc.get_samples() gives them, without group_by_chain."
         raise ValueError(
             f"The model could not be run as model(x) on rows of shape {tuple(example.shape)}: {errors[0]!r}. Check "
-            f"the columns of X. Bind any other arguments of the model with functools.partial.{hint}"
+            f"the columns of X. {SEVERAL_INPUTS}{hint}"
         ) from errors[0]

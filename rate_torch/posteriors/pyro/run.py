@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rate_torch.inputs.layout import SEVERAL_INPUTS, Layout
 from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Sampler, UntrainedError, cast_for, cast_like
 from rate_torch.posteriors.evaluation import output_rows, over_draws, require_rowwise
@@ -26,10 +27,13 @@ class BoundModel:
         with_y: Whether the model fails without y, and so gets zeros for it.
     """
 
-    def __init__(self, model: Any, guide: Any, output: Selector | None, *, fixed_rows: int, with_y: bool) -> None:
+    def __init__(
+        self, model: Any, guide: Any, output: Selector | None, layout: Layout, *, fixed_rows: int, with_y: bool
+    ) -> None:
         self.guide, self.output, self.fixed_rows, self.with_y = guide, output, fixed_rows, with_y
         self.modules = modules_of(model, guide)
-        self.call_model, self.call_guide = caller(model), caller(model if guide is None else guide)
+        self.call_model = caller(model, layout)
+        self.call_guide = caller(model if guide is None else guide, layout)
         self.max_rows = 0
         self.row_axis: int | None = None
 
@@ -57,7 +61,7 @@ class BoundModel:
         f = self._read(replay, returned, len(x), noise=False)
         self._require_all_latents(replay, f)
         if self.with_y and not self.f(self.first, x, y_value=1).allclose(f):
-            raise ValueError("The model's output depends on an argument besides x. Bind it with functools.partial.")
+            raise ValueError(f"The model's output depends on an argument besides x. {SEVERAL_INPUTS}")
         require_rowwise(lambda rows: self.f(self.first, rows), x)
 
     def _first_draw(self, example: Tensor, stored: Latents | None) -> Latents:

@@ -1,6 +1,5 @@
 """Running a Pyro model on given latents: how to call it, and where in it f is."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_factor, site_is_subsample
-from torch import Tensor, nn
+from torch import Tensor
 
+from rate_torch.inputs.layout import Layout, signature_of
 from rate_torch.posteriors.pyro.latents import Latents
 from rate_torch.posteriors.pyro.likelihood import bare
 
@@ -17,19 +17,22 @@ from rate_torch.posteriors.pyro.likelihood import bare
 RETURN = "_RETURN"
 
 
-def caller(function: Any) -> Callable[[Tensor, Tensor | None], Any]:
-    """Return a callable of x and y for a model or guide that may take fewer arguments, or give y a default."""
-    target = function.forward if isinstance(function, nn.Module) and hasattr(function, "forward") else function
-    parameters = list(inspect.signature(target).parameters.values())
+def caller(function: Any, layout: Layout) -> Callable[[Tensor, Tensor | None], Any]:
+    """Return a callable of the rows and y for a model or guide that may take fewer arguments, or give y a default."""
+    parameters = list(signature_of(function).parameters.values())
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     open_ended = any(p.kind == p.VAR_POSITIONAL for p in parameters)
-    required = sum(p.default is p.empty for p in positional[1:])
 
-    def call(x: Tensor, y: Tensor | None) -> Any:
+    def call(rows: Tensor, y: Tensor | None) -> Any:
         if not positional and not open_ended:
             return function()
-        wants_y = y is not None and (open_ended or len(positional) > 1)
-        return function(x, *[y] * max(required, wants_y))
+        args, kwargs = layout.arguments(function, rows)
+        rest = [p for p in positional[len(args) :] if p.name not in kwargs]
+        wants_y = y is not None and (open_ended or bool(rest))
+        n_filled = max(sum(p.default is p.empty for p in rest), wants_y)
+        if kwargs:
+            return function(**kwargs, **{p.name: y for p in rest[:n_filled]})
+        return function(*args, *[y] * n_filled)
 
     return call
 

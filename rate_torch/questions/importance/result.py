@@ -1,5 +1,6 @@
 """The result of a ranking."""
 
+import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -12,6 +13,7 @@ from torch import Tensor
 from rate_torch._base.storage import load_state, replacing, save_state
 from rate_torch.core.adaptive.method import AdaptiveMethod
 from rate_torch.views.narrative import Narrative
+from rate_torch.views.text import Line, ranking
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 #: The version of the stored form of a result.
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +48,14 @@ class RateResult:
         n_draws: The number of posterior draws, or None when the posterior's moments were exact.
         mean_row: The average row of X, in its own shape: for images, the mean image.
         column_sd: The standard deviation of each column of X.
-        settings: Those of ``seed``, ``outputs``, ``rank``, ``exact`` and ``patch`` that applied.
+        settings: Those of ``seed``, ``outputs``, ``rank``, ``exact``, ``patch`` and ``group_axis`` that applied.
+        reliance: Half the mean squared change in the posterior mean of f when the feature takes its value from
+            another row, as a share of that mean's variance. None if the model was not asked.
+        reliance_interval: The ends of its 95% interval, shape (features, 2).
+        cluster_names: The features of each of :attr:`clusters`.
+        cluster_reliance: The joint reliance of each, and the ends of its interval. Shape (clusters, 3).
+        categorical: The columns that hold the codes of a category. Their linear effects are 0.
+        notes: What the reader must know before trusting the ranking.
     """
 
     names: tuple[str, ...]
@@ -67,6 +76,12 @@ class RateResult:
     mean_row: Tensor
     column_sd: Tensor
     settings: dict[str, Any]
+    reliance: Tensor | None = None
+    reliance_interval: Tensor | None = None
+    cluster_names: tuple[tuple[str, ...], ...] = ()
+    cluster_reliance: Tensor | None = None
+    categorical: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,6 +103,17 @@ class RateResult:
         """RATE for each class or output on its own, shape (C, features)."""
         totals = self.output_kld.sum(1, keepdim=True)
         return self.output_kld / torch.where(totals > 0, totals, 1)
+
+    @property
+    def clusters(self) -> dict[tuple[str, ...], float]:
+        """The sets of features that move together in the rows, each with its reliance when replaced as one."""
+        joint = [] if self.cluster_reliance is None else self.cluster_reliance[:, 0].tolist()
+        return dict(sorted(zip(self.cluster_names, joint, strict=True), key=lambda item: -item[1]))
+
+    @property
+    def is_image(self) -> bool:
+        """Whether a row of X has a height and a width, along which its features lie."""
+        return len(self.shape) in (2, 3) and min(self.shape[-2:]) > 1 and "group_axis" not in self.settings
 
     @property
     def threshold(self) -> float:
@@ -118,15 +144,18 @@ class RateResult:
     def to_frame(self) -> "pd.DataFrame":
         """Return one row per feature, best first. The index is the feature's position in ``names``.
 
-        The effect size and its sd are included when there is one output and each feature is one column.
+        The effect size and its sd are included when there is one output and each feature is one numeric column.
         """
         import pandas as pd
 
         table: dict[str, Any] = {"feature": self.names}
         tensors = {"rate": self.rate, "kld": self.kld, "selected": self.selected}
+        if self.reliance is not None and self.reliance_interval is not None:
+            lower, upper = self.reliance_interval.T
+            tensors |= {"reliance": self.reliance, "reliance_lower": lower, "reliance_upper": upper}
         if len(self.output_kld) > 1:
             tensors |= {f"rate_{c}": shares for c, shares in enumerate(self.per_output)}
-        elif self.membership.shape[1] == len(self.names):
+        elif self.membership.shape[1] == len(self.names) and not self.categorical:
             columns = self.membership[1]
             tensors |= {"effect_size": self.effect_size[columns], "effect_sd": self.effect_sd[columns]}
         table |= {name: values.numpy() for name, values in tensors.items()}
@@ -135,13 +164,38 @@ class RateResult:
             curved = set(self.nonlinear)
             table["nonlinear"] = [name in curved for name in self.names]
             table["interacts_with"] = [", ".join(partners.get(name, ())) for name in self.names]
+        if self.reliance is not None:
+            numbers = {name: i + 1 for i, members in enumerate(self.clusters) for name in members}
+            joint = [0.0, *self.clusters.values()]
+            table["cluster"] = [numbers.get(name, 0) for name in self.names]
+            own = zip(table["cluster"], self.reliance.tolist(), strict=True)
+            table["joint_reliance"] = [joint[number] if number else alone for number, alone in own]
         return pd.DataFrame(table).iloc[self._order().numpy()]
 
     def plot(self, k: int = 20, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the k most important features as bars, with the 1/p line, and return the axes."""
+        """Draw the k most important features' RATE and reliance, with a cluster as one, and return the axes."""
         from rate_torch.views.bars import plot_bars
 
-        return plot_bars(self.to_frame().head(k), self.threshold, len(self.names), ax)
+        return plot_bars(self.lines(k), self.threshold, len(self.names), ax)
+
+    def lines(self, k: int) -> list[Line]:
+        """Return the k first lines of the ranking as it is shown: each a feature, or a cluster with its features."""
+        rate, partners, curved = self.rate, self._partners(), set(self.nonlinear)
+
+        def line(i: int) -> Line:
+            name, reliance = self.names[i], None
+            if self.reliance is not None and self.reliance_interval is not None:
+                reliance = [float(self.reliance[i]), *self.reliance_interval[i].tolist()]
+            return Line(name, float(rate[i]), reliance, name in curved, partners.get(name, []))
+
+        place = {name: i for i, name in enumerate(self.names)} if self.cluster_names else {}
+        clustered = {place[name] for members in self.cluster_names for name in members}
+        lines = [line(i) for i in self._order()[: k + len(clustered)].tolist() if i not in clustered]
+        joint = [] if self.cluster_reliance is None else self.cluster_reliance.tolist()
+        for names, reliance in zip(self.cluster_names, joint, strict=True):
+            members = sorted((line(place[name]) for name in names), key=lambda member: -member.rate)
+            lines.append(Line(members[0].name, sum(m.rate for m in members), reliance, members=members))
+        return sorted(lines, key=lambda line: -line.rate)[:k]
 
     def plot_effects(self, k: int = 15, output: int = 0, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the linear effects of the leading features' columns, per sd and with 95% intervals."""
@@ -158,7 +212,7 @@ class RateResult:
         for feature in self._order()[: min(k, int(self.scored.sum()))].tolist():
             members = self.membership[1, self.membership[0] == feature]
             order += members[(mean / sd)[members].nan_to_num().abs().argsort(descending=True)][:3].tolist()
-        order = list(dict.fromkeys(order))[:k]
+        order = [j for j in dict.fromkeys(order) if sd[j] > 0][:k]
         values = {"effect": mean, "lower": mean - 1.96 * sd, "upper": mean + 1.96 * sd, "column_sd": self.column_sd}
         return pd.DataFrame(
             {"column": [self.columns[j] for j in order]} | {n: v[order].numpy() for n, v in values.items()}
@@ -221,23 +275,17 @@ class RateResult:
             raise ValueError(
                 f"This result has format {state['format']}, and this rate_torch reads up to {FORMAT}. Upgrade it."
             )
-        values = {field.name: state[field.name] for field in fields(cls)}
+        # Format 2 added the members that have defaults.
+        values = {field.name: state[field.name] for field in fields(cls) if field.name in state}
         values |= {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)}
         return cls(**values)
 
     def __repr__(self) -> str:
-        from rate_torch.views.text import ranking
-
-        best, partners = self._order()[:10].tolist(), self._partners()
-        names = [self.names[i] for i in best]
-        rows = [
-            (n, float(r), n in self.nonlinear, partners.get(n, [])) for n, r in zip(names, self.rate[best], strict=True)
-        ]
-        return f"{self._headline()}\n{ranking(rows, len(self.names))}"
+        return "\n".join([self._headline(), *self.notes, ranking(self.lines(10), len(self.names))])
 
     def _repr_html_(self) -> str:
         table = self.to_frame().head(10).to_html(index=False, float_format="{:.4g}".format)
-        return f"<p>{self._headline()}</p>{table}"
+        return "".join(f"<p>{html.escape(line)}</p>" for line in (self._headline(), *self.notes)) + table
 
     def _headline(self) -> str:
         return (

@@ -1,16 +1,26 @@
-"""From fitted effect sizes to a result."""
+"""From the fitted effects, and any reliance, to a result."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rate_torch.core.coding import Coding
 from rate_torch.core.method import Fit, Method
+from rate_torch.core.sample import Sample
 from rate_torch.inputs.features import Columns, Features
+from rate_torch.linalg.sets import Sets
+from rate_torch.questions.importance.blend import blend
+from rate_torch.questions.importance.reliance import Reliance
 from rate_torch.questions.importance.result import RateResult
+
+#: With a held-out fidelity below this, a ranking that rests on the projection alone says so.
+_POOR_FIDELITY = 0.5
+
+_Z95 = 1.96
 
 
 class Scorer:
@@ -28,54 +38,89 @@ class Scorer:
             if value is not None and value is not False
         }
 
-    def score(self, fits: Iterable[Fit], nullified: Tensor | None = None) -> RateResult:
+    def score(
+        self,
+        fits: Iterable[Fit],
+        sample: Sample,
+        coding: Coding,
+        reliance: Reliance | None = None,
+        notes: Sequence[str] = (),
+    ) -> RateResult:
         """Score one fit per output. Each is let go before the next is made."""
-        nullified = self.nullified if nullified is None else nullified
-        sets, names = self.features.sets, self.features.names
-        klds, per_column, fidelities, spreads, terms = [], [], [], [], []
+        features, nullified, columns = self.features, self.nullified, sample.columns
+        sets, names = features.sets, features.names
+        design_sets = coding.sets(sets.to(columns.mean.device))
+        klds, per_column, figures, terms = [], [], [], []
         for fit in fits:
-            scaling, n_rows, n_draws = fit.scaling, fit.n_rows, fit.n_draws
-            klds.append(self._kld(fit, nullified))
-            per_column.append(fit.per_column().cpu())
-            fidelities.append(fit.effects.fidelity * fit.spread)
-            spreads.append(fit.spread)
-            terms += [term.factors for term in fit.terms if term.sure]
+            # Reliance is blended with the shares of all features, so the nullified ones are dropped afterwards.
+            klds.append(self._kld(fit, design_sets, nullified & (reliance is None)))
+            per_column.append(coding.per_column(fit.per_column()).cpu())
+            figures.append((fit.spread, fit.effects.fidelity, fit.effects.held_out_fidelity))
+            terms += [coding.source[list(term.factors)].tolist() for term in fit.terms if term.sure]
             del fit
         kld = torch.stack(klds)
-        scored = (sets.where(scaling.varies.cpu()[sets.column]).sizes > 0) & ~nullified
+        spreads, fidelities, held_out = kld.new_tensor(figures).T
+        alpha, effect_size, effect_sd = torch.stack(per_column, 1)
+        measures: dict[str, Any] = {}
+        if reliance is not None:
+            kld = blend(kld, held_out, reliance, sample) * ~nullified
+            measures = self._measures(reliance, (effect_sd * columns.sd.cpu()).square().sum(0))
+        elif (followed := float(held_out @ spreads / spreads.sum())) < _POOR_FIDELITY:
+            notes = [
+                *notes,
+                f"The projection cannot follow f: at new rows it would reproduce about {followed:.0%} of its variance, "
+                "so this ranking may miss inputs that matter. Use more rows, or give explain() the model itself.",
+            ]
+        scored = (sets.where(columns.varies.cpu()[sets.column]).sizes > 0) & ~nullified
         self._require_ranking(kld, scored)
-        alpha, effect_size, effect_sd = torch.stack(per_column, 1).squeeze(1)
-        curved, pairs = self._features_of(terms)
+        curved, pairs = self._features_of(terms, set(coding.source[coding.n_plain :].tolist()))
         return RateResult(
             names=names,
             output_kld=kld,
             scored=scored,
-            columns=self.features.columns,
+            columns=features.columns,
             membership=torch.stack([sets.owner, sets.column]),
-            alpha=alpha,
-            effect_size=effect_size,
-            effect_sd=effect_sd,
+            alpha=alpha.squeeze(0),
+            effect_size=effect_size.squeeze(0),
+            effect_sd=effect_sd.squeeze(0),
             nonlinear=tuple(names[i] for i in sorted(curved)),
             interactions=tuple((names[i], names[j]) for i, j in sorted(pairs)),
-            fidelity=sum(fidelities) / sum(spreads),
+            fidelity=float(fidelities @ spreads / spreads.sum()),
             nullified=tuple(names[i] for i in nullified.nonzero()[:, 0].tolist()),
             method=self.method.name,
-            n_rows=n_rows,
-            n_draws=n_draws,
-            mean_row=scaling.mean.cpu().reshape(self.features.shape),
-            column_sd=scaling.sd.cpu(),
+            n_rows=sample.n_rows,
+            n_draws=sample.moments.n_draws,
+            mean_row=columns.mean.cpu().reshape(features.shape),
+            column_sd=columns.sd.cpu(),
             settings=self.settings,
+            categorical=tuple(features.columns[j] for j in coding.source[coding.n_plain :].unique().tolist()),
+            notes=tuple(notes),
+            **measures,
         )
 
-    def _kld(self, fit: Fit, nullified: Tensor) -> Tensor:
+    def _kld(self, fit: Fit, sets: Sets, nullified: Tensor) -> Tensor:
         """Return each feature's divergence. Constant and nullified ones get 0."""
-        varies = fit.scaling.varies
-        nullified = nullified.to(varies.device)
-        sets = self.features.sets.to(varies.device)
-        sets = sets.where(varies[sets.column])
+        nullified = nullified.to(sets.owner.device)
+        sets = sets.where(fit.scaling.varies[sets.column])
         return self.method.divergence(fit, sets.where(~nullified[sets.owner]), sets.columns_of(nullified)).cpu()
 
-    def _features_of(self, terms: Iterable[tuple[int, ...]]) -> tuple[set[int], set[tuple[int, int]]]:
+    def _measures(self, reliance: Reliance, effect_variance: Tensor) -> dict[str, Any]:
+        """Return the members on reliance. Where no draws were evaluated, the linear effects' variance serves."""
+        sets, clusters = self.features.sets, reliance.clusters
+        linear = effect_variance.new_zeros(sets.count).index_add_(0, sets.owner, effect_variance[sets.column])
+        own = reliance.root_variance.cpu() + linear * ~reliance.has_posterior.cpu()
+        joint = reliance.joint.root_variance.cpu()
+        if reliance.joint.by_draw.shape[1] == 1:
+            joint = joint + linear.new_tensor([float(linear[members].min()) for members in clusters])
+        singles = _with_interval(reliance.by_output.sum(1).cpu(), own) / reliance.variance
+        return {
+            "reliance": singles[:, 0].contiguous(),
+            "reliance_interval": singles[:, 1:].contiguous(),
+            "cluster_names": tuple(tuple(self.features.names[i] for i in members) for members in clusters),
+            "cluster_reliance": _with_interval(reliance.joint.reliance.sum(1).cpu(), joint) / reliance.variance,
+        }
+
+    def _features_of(self, terms: Iterable[list[int]], codes: set[int]) -> tuple[set[int], set[tuple[int, int]]]:
         """Return the curved features and the interacting pairs. A product within one group curves it."""
         sets = self.features.sets
         curved: set[int] = set()
@@ -84,7 +129,7 @@ class Scorer:
             for owners in itertools.product(*(sets.owner[sets.column == j].tolist() for j in factors)):
                 distinct = sorted(set(owners))
                 pairs.update(itertools.combinations(distinct, 2))
-                curved.update(distinct if len(distinct) == 1 else ())
+                curved.update(distinct if len(distinct) == 1 and not codes.issuperset(factors) else ())
         return curved, pairs
 
     def _require_ranking(self, kld: Tensor, scored: Tensor) -> None:
@@ -94,3 +139,10 @@ class Scorer:
             raise ValueError("The divergences overflowed float64. Rescale X and f to more moderate units.")
         if not kld.any():
             raise ValueError(f"Every KL divergence is zero, so RATE is undefined. {self.method.if_all_zero}")
+
+
+def _with_interval(values: Tensor, root_variance: Tensor) -> Tensor:
+    """Return columns of the values and the ends of their 95% intervals, which are symmetric in the square root."""
+    reach = _Z95 * root_variance.sqrt()
+    lower, upper = (values.sqrt() - reach).clamp(min=0).square(), (values.sqrt() + reach).square()
+    return torch.stack([values, lower.minimum(values), upper.maximum(values)], 1)

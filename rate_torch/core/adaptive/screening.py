@@ -1,0 +1,112 @@
+"""Screens that say which terms are worth a test. Each is the score statistic (zᵀr)² / zᵀz of the residual r."""
+
+from collections.abc import Collection, Iterator
+
+import torch
+from torch import Tensor
+
+from rate_torch.core.terms import Term, fences_of
+from rate_torch.linalg.blocks import block_length, concatenated, gram_of, top_with_ties
+from rate_torch.linalg.design import Design, standardised
+from rate_torch.linalg.tolerances import DEPENDENCE
+
+Factors = tuple[int, ...]
+
+#: How many curves, pairs and triples are proposed in a round, and among how many columns triples are looked for.
+_PROPOSED, _IN_TRIPLES = (8, 16, 4), 12
+
+#: Curves are screened as step functions on this many quantile bins.
+_BINS = 8
+
+#: The product of two columns that correlate more than this is a curve, not an interaction.
+_SAME = 0.99
+
+#: The most columns that terms may add. Only the many copies that duplicated features bring come near it.
+MAX_COLUMNS = 1024
+
+#: A shortlist takes this many columns from each of its screens.
+SHORTLIST = 64
+
+#: All pairs are scanned if n·p² is at most this, or p ≤ n, where the projection itself costs as much.
+_PAIR_SCAN = 2**36
+
+
+def shortlist(design: Design, columns: Tensor, residual: Tensor) -> Tensor:
+    """Return those of many columns along which r rises, bends or spreads most, or which have the best product."""
+    blocks = columns.split(block_length(design.n_rows))
+    alone = (
+        torch.stack([(residual @ x).square(), *_square_scores(x, residual)], 1) for x in map(design.columns, blocks)
+    )
+    screens = list(concatenated(alone, len(columns)).T)
+    if len(columns) ** 2 <= max(_PAIR_SCAN // design.n_rows, design.n_rows**2):
+        x = torch.cat([design.columns(block).float() for block in blocks], 1)
+        weights = (residual / residual.std()).float()
+        best = x.new_zeros(len(columns))
+        for start in range(0, len(columns), SHORTLIST * 8):
+            end = start + SHORTLIST * 8
+            products = ((x[:, start:end].T * weights) @ x[:, start:]).abs_().triu_(1)
+            best[start:end] = best[start:end].maximum(products.amax(1))
+            best[start:] = best[start:].maximum(products.amax(0))
+        screens.append(best)
+    return columns[torch.cat([top_with_ties(scores, SHORTLIST) for scores in screens]).unique()]
+
+
+def _square_scores(x: Tensor, residual: Tensor) -> Tensor:
+    """Score each x_j² against r and against r² (the test of Breusch and Pagan). Returns shape (2, columns)."""
+    targets = torch.stack([residual, residual.square()])
+    squares = x.square().sub_(1)
+    return _ratio((targets - targets.mean(1, keepdim=True)) @ squares, squares.square().sum(0), len(x))
+
+
+def _ratio(products: Tensor, norms: Tensor, n_rows: int) -> Tensor:
+    return torch.where(norms > DEPENDENCE * n_rows, products.square() / norms, 0)
+
+
+class Screen:
+    """Proposes curves, pairs and triples of some columns of the design."""
+
+    def __init__(self, design: Design, columns: Tensor) -> None:
+        self.columns = columns
+        x = design.columns(columns)
+        self.by_column = by_column = x.T.contiguous()
+        ordered = by_column.sort().values
+        self.fences = fences_of(ordered)
+        below = torch.arange(1, _BINS, device=x.device) * (len(x) - 1) // _BINS
+        cuts = (ordered[:, below] + ordered[:, len(x) - 1 - below.flip(0)]) / 2
+        # Values on a cut get a bin of their own, so that the bins mirror when a column changes sign.
+        self.bins = torch.searchsorted(cuts, by_column) + torch.searchsorted(cuts, by_column, right=True)
+        self.bin_sizes = self._bin_sums(torch.ones_like(x[:, 0]))
+        self.x = standardised(x.clamp(*self.fences))
+        self.distinct = gram_of(self.x.T).abs() < _SAME * (len(x) - 1)
+        self.pair_norms = gram_of(self.x.T.square()) * self.distinct.triu(1)
+
+    def propose(self, residual: Tensor, skipped: Collection[Factors]) -> Iterator[tuple[Term, Tensor]]:
+        """Yield the most promising terms of each kind, other than the skipped ones, with their columns."""
+        x, n = self.x, len(residual)
+        everything = torch.arange(len(self.columns), device=x.device)
+        among = top_with_ties(_square_scores(x, residual)[1], _IN_TRIPLES)[: 4 * _IN_TRIPLES]
+        curves = _ratio(self._bin_sums(residual), self.bin_sizes, n).sum(1)
+        pairs = _ratio((x.T * residual) @ x, self.pair_norms, n)
+        tables = ((curves, everything), (pairs, everything), (self._triples(among, residual), among))
+        for (scores, places), count in zip(tables, _PROPOSED, strict=True):
+            best = top_with_ties(scores.flatten(), count + sum(len(factors) == scores.ndim for factors in skipped))
+            best = best[:MAX_COLUMNS]
+            chosen = places[torch.stack(torch.unravel_index(best, scores.shape), 1)] if len(best) else best
+            if new := [i for i, factors in enumerate(self.columns[chosen].tolist()) if tuple(factors) not in skipped]:
+                chosen = chosen[new]
+                yield from Term.fit(
+                    self.columns[chosen], self.by_column[chosen].mT, self.fences[:, chosen].movedim(0, 1)
+                )
+
+    def _bin_sums(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.bins), 2 * _BINS).scatter_add_(1, self.bins, values.expand_as(self.bins))
+
+    def _triples(self, among: Tensor, residual: Tensor) -> Tensor:
+        """Score x_i x_j x_k for i ≤ j ≤ k. Two factors may be one column; a cube is a curve."""
+        x, distinct = self.x[:, among], self.distinct[among][:, among]
+        scores = x.new_zeros(3 * (len(among),))
+        for i in range(len(among)):
+            pairs = x.T * x[:, i]
+            scores[i] = _ratio((pairs * residual) @ x, pairs.square() @ x.square(), len(x))
+        ordered = (distinct | (among[:, None] == among)).triu()
+        return scores * ordered[:, :, None] * ordered * distinct[:, None, :]

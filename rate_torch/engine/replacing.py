@@ -1,0 +1,102 @@
+"""The step that every question shares: replace some features in some rows, and evaluate the same draws there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rate_torch.engine.explainer import Explainer
+from rate_torch.inputs.rows import EXAMPLE_ROWS
+
+
+@dataclass(frozen=True)
+class Swaps:
+    """Swap i gives ``rows[row[i]]`` the values of ``donors[donor[i]]`` in the columns ``masks[mask[i]]``."""
+
+    rows: Tensor
+    donors: Tensor
+    masks: Tensor
+    row: Tensor
+    donor: Tensor
+    mask: Tensor
+
+    def __getitem__(self, index: slice) -> "Swaps":
+        return replace(self, row=self.row[index], donor=self.donor[index], mask=self.mask[index])
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def applied(self) -> Tensor:
+        return torch.where(self.masks[self.mask], self.donors[self.donor], self.rows[self.row])
+
+
+class AlteredRowsError(ValueError):
+    """The model cannot be evaluated at rows other than those that it was given."""
+
+
+class Replacer:
+    """Evaluates a few draws, whose average is the posterior mean, at some rows and at altered copies of them."""
+
+    def __init__(self, explainer: Explainer, n_draws: int, rows: Tensor) -> None:
+        self.processes = explainer.processes
+        self.rows = rows
+        with self.processes.together():
+            self.f = explainer.mean_draws(n_draws)
+            try:
+                self.batch_size = explainer.batch_size(self.f(rows[:EXAMPLE_ROWS])[:, 0].numel())
+            except Exception as error:
+                if not explainer.needs_all_rows:
+                    raise
+                raise AlteredRowsError(f"it fails on a part of the rows with {error!r}") from error
+        self.values = self._joined(lambda part: self.f(rows[part]), len(rows), axis=1)
+        # Such a function draws anew for each row's place in a call. Two calls of one length share that noise.
+        self.in_pairs = explainer.needs_all_rows and len(self.values) > 1
+
+    def changes(self, swaps: Swaps, summary: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return a summary (swaps, …) of the changes in f, which it is given in batches of shape (T, swaps, C).
+
+        A swap may take a row out of the model's domain. It then counts as no change, unless most of them do.
+        """
+
+        def summarised(part: slice) -> Tensor:
+            batch = swaps[part]
+            before = self.f(self.rows[batch.row]) if self.in_pairs else self.values[:, batch.row]
+            try:
+                after = self.f(batch.applied())
+            except ValueError:  # such as a distribution's check of its parameters
+                after = torch.full_like(before, torch.nan)
+            return summary((after - before).double())
+
+        summaries = self._joined(summarised, len(swaps), axis=0)
+        failed = ~summaries.reshape(len(swaps), -1).isfinite().all(1)
+        if 2 * failed.sum() > len(swaps):
+            raise AlteredRowsError("it has no finite value at most of the altered rows")
+        summaries[failed] = 0
+        return summaries
+
+    def gradients(self, n_rows: int, summary: Callable[[Tensor, slice], Tensor]) -> Tensor | None:
+        """Return a summary of each output's gradient, shape (C, …), added up over batches of the first rows.
+
+        It is None if the model has no gradient.
+        """
+
+        def summarised(part: slice) -> Tensor:
+            x = self.rows[part].to(torch.promote_types(self.rows.dtype, torch.float32), copy=True)
+            try:
+                with torch.enable_grad():
+                    totals = self.f(x.requires_grad_()).mean(0).sum(0)
+                    slopes = [torch.autograd.grad(total, x, retain_graph=True)[0] for total in totals]
+            except (RuntimeError, TypeError, ValueError, IndexError):  # NumPy, indices, or a step with no backward
+                slopes = [torch.full_like(x.detach(), torch.nan)] * self.values.shape[2]
+            return torch.stack([summary(slope.double(), part) for slope in slopes])[None]
+
+        total = self._joined(summarised, n_rows, axis=0).sum(0)
+        return total if total.isfinite().all() else None
+
+    def _joined(self, work: Callable[[slice], Tensor], length: int, axis: int) -> Tensor:
+        def in_batches(part: slice) -> Tensor:
+            starts = range(part.start, part.stop, self.batch_size)
+            return torch.cat([work(slice(start, min(start + self.batch_size, part.stop))) for start in starts], axis)
+
+        return torch.cat(self.processes.shared(in_batches, length, self.rows.device), axis)

@@ -1,0 +1,231 @@
+"""How much the model relies on each feature, for the fewest evaluations that will tell."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.cluster import hierarchy
+from torch import Tensor
+
+from rate_torch.core.sample import Sample
+from rate_torch.engine.explainer import Explainer
+from rate_torch.engine.replacing import AlteredRowsError
+from rate_torch.linalg.design import standardised
+from rate_torch.linalg.tolerances import TINY
+from rate_torch.questions.importance.perturbation import Perturbation, Tally
+
+#: Up to this many features are all replaced one by one. Of more, that is done to half as many leaders.
+_ONE_BY_ONE = 64
+
+#: Pairs of rows for a first look at a set, for the second look at all sets together, and for a cluster.
+_FIRST_PAIRS, _SECOND_PAIRS, _CLUSTER_PAIRS = 32, 2048, 256
+
+#: The rows at which gradients are taken, shared among any outputs beyond four.
+_GRADIENT_ROWS = 256
+
+#: A block of features is split in this many parts when it holds this share of all reliance that its gradients miss.
+_PARTS, _MISSED = 4, 0.003
+
+#: Features move together when their rank correlation is at least this, on average. Only the leading ones are tried.
+_TOGETHER, _CLUSTERED = 0.8, 128
+
+#: As shares of the largest reliance: a feature is faint below the first, and below the second only rounding moves f.
+FAINT, IGNORED = 1e-4, 1e-9
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """R = E δ² / 2 for each feature, and for each cluster.
+
+    Attributes:
+        by_output: Shape (features, C).
+        variance: That of the posterior mean over the rows, summed over the outputs.
+        root_variance: The variance of √R, summed over the outputs.
+        has_posterior: Whether that includes the posterior's variance.
+        measured: False for a feature that was the same in all pairs of rows, of which nothing is known.
+        clusters: The features of each cluster.
+        joint: The clusters' own tally.
+        explains: Each feature's largest r² with the mean of f.
+        codes: The columns of whole numbers that the model reads but has no gradient in: those that it embeds.
+    """
+
+    by_output: Tensor
+    variance: float
+    root_variance: Tensor
+    has_posterior: Tensor
+    measured: Tensor
+    clusters: list[list[int]]
+    joint: Tally
+    explains: Tensor
+    codes: list[int]
+
+    def below(self, share: float) -> Tensor:
+        """Mark the features that stay under this share of the largest reliance for every output."""
+        return (self.by_output <= share * self.by_output.amax(0)).all(1) & self.measured
+
+    def cluster_factors(self) -> Tensor:
+        """Return, for each feature and output, its cluster's joint reliance over the sum of the members' own.
+
+        k copies that split an effect each have 1/k² of its reliance. This gives them 1/k.
+        """
+        factors = torch.ones_like(self.by_output)
+        for members, joint in zip(self.clusters, self.joint.reliance, strict=True):
+            factors[members] = (joint / self.by_output[members].sum(0).clamp(min=TINY)).clamp(max=len(members))
+        return factors
+
+
+def measure_reliance(explainer: Explainer, sample: Sample) -> Reliance:
+    return _Survey(explainer, sample).run()
+
+
+class _Survey:
+    def __init__(self, explainer: Explainer, sample: Sample) -> None:
+        X = sample.X[:, :]
+        self.features = explainer.features
+        self.embeds = explainer.posterior.embeds
+        self.sets = self.features.sets.to(X.device)
+        self.variances = sample.columns.sd.square()
+        self.ask = Perturbation(explainer, X, sample.columns)
+        self.n_outputs = self.ask.replacer.values.shape[2]
+
+    def run(self) -> Reliance:
+        ask, everything = self.ask, torch.arange(self.sets.count, device=self.variances.device)
+        many = len(everything) > _ONE_BY_ONE
+        explains = self._explained()
+        estimate, slopes = self._from_gradients() if many or self.embeds else self._nothing()
+        leaders = everything
+        if many:
+            tops = (estimate.sum(1).topk(_ONE_BY_ONE * 3 // 8), explains.topk(_ONE_BY_ONE // 8))
+            leaders = torch.cat([top.indices for top in tops]).unique()
+        tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
+        estimate[leaders] = tally.reliance
+        found = self._search_blocks(estimate, leaders)
+        if len(found):
+            leaders = torch.cat([leaders, found]).unique()
+            tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
+        sizes = torch.maximum(tally.reliance, estimate[leaders]).sum(1) ** 0.25
+        shares = ask.effort * _SECOND_PAIRS * sizes / sizes.sum().clamp(min=TINY)
+        # In powers of two, so that rounding in the model can hardly change them.
+        counts = torch.where(shares > _FIRST_PAIRS / 2, shares.log2().round().exp2(), 0).long()
+        tally += ask.tally(self._masks(leaders[:, None]), counts)
+        estimate[leaders] = torch.where(tally.reliance > 0, tally.reliance, estimate[leaders])
+
+        if not estimate.any():
+            raise AlteredRowsError("it gives the same values whatever the rows hold")
+        root_variance = torch.zeros_like(explains).index_copy_(0, leaders, tally.root_variance)
+        has_posterior = torch.isin(everything, leaders) & (tally.by_draw.shape[1] > 1)
+        measured = (self._by_feature(ask.distances.sum(0)) > 0) | (estimate.sum(1) > 0)
+        clusters = self._clusters(estimate.sum(1))
+        joint = ask.tally(self._masks(clusters), int(ask.effort * _CLUSTER_PAIRS / max(len(clusters) / 4, 1) ** 0.5))
+        codes = (slopes == 0) & (ask.rows == ask.rows.floor()).all(0) & self.embeds
+        variance = float(ask.replacer.values.mean(0).double().var(0).sum())
+        return Reliance(
+            estimate,
+            variance,
+            root_variance,
+            has_posterior,
+            measured,
+            clusters,
+            joint,
+            explains,
+            codes.nonzero()[:, 0].tolist(),
+        )
+
+    def _by_feature(self, values: Tensor) -> Tensor:
+        """Add up the last axis within each feature's columns."""
+        return values.new_zeros(*values.shape[:-1], self.sets.count).index_add_(
+            -1, self.sets.owner, values[..., self.sets.column]
+        )
+
+    def _masks(self, blocks: Iterable[Tensor | list[int]]) -> Tensor:
+        """Return the columns of each block of features, shape (blocks, p)."""
+        blocks = list(blocks)
+        chosen = self.variances.new_zeros(len(blocks), self.sets.count, dtype=torch.float32)
+        for i, block in enumerate(blocks):
+            chosen[i, block] = 1
+        return (
+            chosen.new_zeros(len(blocks), len(self.variances)).index_add_(
+                1, self.sets.column, chosen[:, self.sets.owner]
+            )
+            > 0
+        )
+
+    def _explained(self) -> Tensor:
+        f = standardised(self.ask.replacer.values.mean(0).double())
+        r2 = (f.T @ standardised(self.ask.rows.double()) / max(len(f) - 1, 1)).square().amax(0)
+        return r2.new_zeros(self.sets.count).scatter_reduce_(0, self.sets.owner, r2[self.sets.column], "amax")
+
+    def _nothing(self) -> tuple[Tensor, Tensor]:
+        return self.variances.new_zeros(self.sets.count, self.n_outputs), torch.zeros_like(self.variances)
+
+    def _from_gradients(self) -> tuple[Tensor, Tensor]:
+        """Return R to first order, Σ_j E g_j² var(x_j), and each column's E g_j². Without gradients both are 0.
+
+        A group's value is corrected for its columns' correlations by E (Σ g_j d_j)² / E Σ (g_j d_j)².
+        """
+        ask = self.ask
+        n_rows = min(max(_GRADIENT_ROWS * 4 // max(self.n_outputs, 4), _FIRST_PAIRS), len(ask.rows))
+
+        def summary(gradient: Tensor, rows: slice) -> Tensor:
+            changes = gradient * ask.steps[rows]
+            together, apart = self._by_feature(changes).square().sum(0), self._by_feature(changes.square().sum(0))
+            return torch.cat([together, apart, gradient.square().sum(0) / n_rows])
+
+        sums = ask.replacer.gradients(n_rows, summary)
+        if sums is None:
+            return self._nothing()
+        together, apart, slopes = sums.tensor_split([self.sets.count, 2 * self.sets.count], 1)
+        estimate = self._by_feature(slopes * self.variances) * torch.where(apart > 0, together / apart, 1)
+        return estimate.T.contiguous(), slopes.sum(0)
+
+    def _search_blocks(self, estimate: Tensor, leaders: Tensor) -> Tensor:
+        """Test the other features in blocks, and split those that hold more than expected (adaptive group testing).
+
+        It corrects ``estimate``, and returns the single features that it arrives at. Those in which nothing has been
+        seen so far are one block, on many pairs, since they may act in few rows.
+        """
+        totals = estimate.sum(1)
+        unseen = (totals == 0).nonzero()[:, 0]
+        order = totals.argsort(descending=True, stable=True)
+        rest = order[(totals[order] > 0) & ~torch.isin(order, leaders)]
+        blocks = [block for block in (unseen, *rest.tensor_split(2 * _PARTS)) if len(block)]
+        counts = torch.tensor([len(self.ask.rows) if block is unseen else _FIRST_PAIRS for block in blocks])
+        found, scale = [leaders[:0]], totals.sum()
+        while blocks:
+            joint = self.ask.tally(self._masks(blocks), counts.to(totals.device)).reliance
+            scale = max(scale, joint.sum())
+            parts: list[Tensor] = []
+            for block, own in zip(blocks, joint, strict=True):
+                expected = totals[block].sum()
+                if own.sum() > _PARTS * expected + _MISSED * scale and len(block) > 1:
+                    parts += [part for part in block.tensor_split(_PARTS) if len(part)]
+                elif own.sum() > _PARTS * expected:
+                    estimate[block] += own / len(block)
+                    found.append(block if len(block) == 1 or len(totals) <= _ONE_BY_ONE else block[:0])
+            blocks, counts = parts, torch.full((len(parts),), 2 * _FIRST_PAIRS)
+        return torch.cat(found)
+
+    def _clusters(self, reliance: Tensor) -> list[list[int]]:
+        """Join single numeric columns by average linkage on Spearman's correlation."""
+        sets = self.sets
+        plain = (sets.sizes == 1)[sets.owner] & ~torch.isin(
+            sets.column, sets.column.new_tensor(self.features.categorical)
+        )
+        sets = sets.where(plain & (reliance > FAINT * reliance.max())[sets.owner])
+        sets = sets.where(reliance[sets.owner].argsort(descending=True, stable=True)[:_CLUSTERED])
+        if len(sets.owner) < 2:
+            return []
+        values = self.ask.rows[:, sets.column].T.double().contiguous()
+        ordered = values.sort().values
+        ranks = standardised(
+            (torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)).double().T
+        )
+        distances = (1 - (ranks.T @ ranks).abs() / (len(ranks) - 1)).clamp(min=0).cpu().numpy()
+        tree = hierarchy.linkage(distances[np.triu_indices(len(distances), 1)], "average")
+        clusters: dict[int, list[int]] = {}
+        for feature, label in zip(
+            sets.owner.tolist(), hierarchy.fcluster(tree, 1 - _TOGETHER, "distance"), strict=True
+        ):
+            clusters.setdefault(label, []).append(feature)
+        return [sorted(members) for members in clusters.values() if len(members) > 1]
