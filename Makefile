@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test
+.PHONY: demo docs test test-oldest
 
 demo: .venv/.installed
 	$(BIN)/rate-torch demo
@@ -15,6 +15,16 @@ test: docs
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# The library's tests, with every requirement at its lower bound.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest $(addprefix --ignore=tests/test_,benchmarks.py examples.py package.py reproduction.py)
+
+.venv-oldest/.installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/bounds.txt --editable ".[test]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -4,6 +4,7 @@ import sys
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from rate_torch.questions.importance.result import RateResult
 from .evaluator import Evaluator
 from .publishing import log_folder, publish
 from .record import Mailbox, Record
+from .timing import checks_after_this_step, checksum, monitors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,10 +45,11 @@ class RATECallback(Callback):
         every_n_epochs: Also evaluate after every this many epochs.
         data: The rows to explain: a tensor, array, DataFrame, Dataset or DataLoader. By default the training set.
         posterior: A Posterior, or a callable that makes one from the LightningModule, such as ``MCDropout``.
-            By default the one Pyro model with its guide, GP or Posterior that the module is or holds.
+            By default the one posterior that the module is or holds, as ``explain`` finds it.
         inputs: Which part of a batch is X: a position, a key, several of those, or a function. By default the first.
-        keep_draws: Keep the last evaluation's draws of f as ``draws``.
-        dirpath: Where to write ``importance.csv`` and ``importance.png``. By default the logger's folder.
+        keep_draws: Keep draws of f from the last evaluation as ``draws``: ``n_draws`` of them, or 256.
+        dirpath: Where to write ``importance.csv`` and ``importance.png``, locally or remotely. By default the
+            logger's folder.
 
     The other arguments are those of :func:`rate_torch.explain` and :func:`rate_torch.rate`.
 
@@ -88,9 +91,8 @@ class RATECallback(Callback):
         self.dirpath = dirpath
         naming = Naming(names, groups, patch, group_axis, categorical)
         importance = Importance(method_named(method, rank, exact), nullify)
-        # Draws that are kept are for other uses too, so there are as many as draw() gives.
-        n_draws = n_draws or (Sampling.n_draws if keep_draws else importance.method.n_draws)
-        sampling = Sampling(n_draws, seed, batch_size, outputs)
+        sampling = Sampling(n_draws or importance.method.n_draws, seed, batch_size, outputs)
+        self._kept = replace(sampling, n_draws=n_draws or Sampling.n_draws)
         self._evaluator = Evaluator(data, inputs, posterior, site, naming, sampling, importance)
         features = zlib.crc32(repr((list(groups or ()), nullify)).encode())
         self._state_key = f"RATECallback{(method, rank, exact, patch, outputs, features, data is None)}"
@@ -99,6 +101,10 @@ class RATECallback(Callback):
         self._held = Record()
         self._mailbox = Mailbox()
         self._rows: Rows | None = None
+        self._loader: Any = None
+        self._weights: list[int] = []
+        # Until setup numbers them, this keeps apart callbacks that differ only in their data.
+        self._key_suffix = "" if data is None else f"#{id(self)}"
         self._suffix = ""  # tells apart the metrics and files of a trainer's later RATECallbacks
         self._fitting = self._trained = self._stale = False
 
@@ -138,8 +144,9 @@ class RATECallback(Callback):
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._fitting = stage == "fit"
-        number = [c for c in trainer.callbacks if isinstance(c, RATECallback)].index(self)
-        self._suffix = f"_{number + 1}" if number else ""
+        ours = [callback for callback in trainer.callbacks if isinstance(callback, RATECallback)]
+        self._suffix = _numbered(self, ours)
+        self._key_suffix = _numbered(self, [other for other in ours if other._state_key == self._state_key])
         if self._fitting and trainer.current_epoch == 0:
             self._mailbox.receive()
             self._held = Record()
@@ -150,25 +157,31 @@ class RATECallback(Callback):
             self._evaluator.posterior_of(pl_module)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *_: Any) -> None:
-        if self._rows is None:  # not in on_train_start, which comes before the module's own
+        # Not in on_train_start, which comes before the module's own. The trainer may also reload its data.
+        is_first = self._rows is None
+        if is_first or (trainer.reload_dataloaders_every_n_epochs and trainer.train_dataloader is not self._loader):
+            self._loader = trainer.train_dataloader
             with Processes.current().together():
                 self._rows = training_rows(trainer, self._evaluator.data, self._evaluator.inputs)
-            self._evaluator.rehearse(trainer, self._rows)
+            if is_first:
+                self._evaluator.rehearse(trainer, self._rows)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
         self._stale = True
         if not self._trained and self._rows is not None:
             self._trained = True
             self._evaluator.rehearse(trainer, self._rows)
+        if any(checks_after_this_step(trainer, monitor) for monitor in monitors(trainer)):
+            self._evaluate(trainer, trainer.current_epoch + 1, _direct_log(trainer))
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         # Checkpoints that wait for validation are saved before the epoch's end.
-        due = _is_monitored(trainer) or (trainer.is_last_batch and self._is_due(trainer))
+        due = monitors(trainer) or (trainer.is_last_batch and self._is_due(trainer))
         if self._fitting and not trainer.sanity_checking and due:
             self._evaluate(trainer, trainer.current_epoch + 1, pl_module.log_dict)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._is_due(trainer) or (_is_monitored(trainer) and not trainer.enable_validation):
+        if self._is_due(trainer) or (monitors(trainer) and not trainer.enable_validation):
             self._evaluate(trainer, trainer.current_epoch + 1, pl_module.log_dict)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -178,15 +191,19 @@ class RATECallback(Callback):
             checkpoint["callbacks"][self.state_key] = self.state_dict()
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._evaluate(trainer, trainer.current_epoch, _direct_log(trainer))
-        self._fitting, self._rows = False, None
+        self._evaluate_final_weights(trainer, pl_module)
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        # Again, for hooks that came after ours. Not only here, because the module has now left its device.
+        self._evaluate_final_weights(trainer, pl_module)
+        self._fitting, self._rows, self._loader = False, None, None
         if trainer.is_global_zero:
             self._mailbox.send(self._held)
 
     @property
     def state_key(self) -> str:
         """Differs between callbacks with different settings, so that a trainer can have several."""
-        return self._state_key
+        return self._state_key + self._key_suffix
 
     def state_dict(self) -> dict[str, Any]:
         return self._record.state_dict()
@@ -197,7 +214,7 @@ class RATECallback(Callback):
             self._held = Record.from_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_held": self._record, "_rows": None}
+        return {**vars(self), "_held": self._record, "_rows": None, "_loader": None}
 
     @property
     def _record(self) -> Record:
@@ -209,19 +226,31 @@ class RATECallback(Callback):
         is_last = epochs == trainer.max_epochs or 0 < trainer.max_steps <= trainer.global_step or trainer.should_stop
         return bool(is_last or (self.every_n_epochs and epochs % self.every_n_epochs == 0))
 
+    def _evaluate_final_weights(self, trainer: Any, module: Any) -> None:
+        """Weight averaging swaps the weights after the last step. The result for the others is then replaced."""
+        record = self._held
+        if not self._stale and record.history and self._rows is not None and self._weights != checksum(module):
+            self._stale = True
+            if record.failure is None:
+                del record.history[-1], record.epochs[-1]
+        self._evaluate(trainer, trainer.current_epoch, _direct_log(trainer))
+
     def _evaluate(self, trainer: Any, epoch: int, log: Callable[..., None]) -> None:
         """Evaluate, unless nothing was trained since the last time. Nothing in here may stop the run."""
         if not self._stale or self._rows is None:
             return
         self._stale, record = False, self._held
+        self._weights = checksum(trainer.lightning_module)
         try:
             with self._evaluator.explaining(trainer, self._rows) as explainer:
                 result = self._evaluator.importance.of_model(explainer)
-                record.draws = explainer.all_draws().cpu() if self.keep_draws else None
+            if self.keep_draws:
+                with replace(self._evaluator, sampling=self._kept).explaining(trainer, self._rows) as explainer:
+                    record.draws = explainer.all_draws().cpu()
         except Exception as error:
             record.failure = f"RATECallback could not evaluate after epoch {epoch}. {type(error).__name__}: {error}"
             _report(record.failure)
-            if _is_monitored(trainer):  # a monitor raises if its metric is missing, so repeat the last
+            if monitors(trainer):  # a monitor raises if its metric is missing, so repeat the last
                 log(record.metrics(self._suffix), sync_dist=True)
             return
         record.history.append(result)
@@ -233,10 +262,14 @@ class RATECallback(Callback):
 
     def _publish(self, trainer: Any, result: RateResult, epoch: int) -> None:
         try:
-            folder = Path(self.dirpath) if self.dirpath else log_folder(trainer.loggers, trainer.default_root_dir)
+            folder = str(self.dirpath) if self.dirpath else log_folder(trainer.loggers, trainer.default_root_dir)
             publish(result, epoch, f"importance{self._suffix}", folder, trainer.loggers)
         except Exception as error:
             _report(f"RATECallback has its result, but could not write the table and figure: {error!r}")
+
+
+def _numbered(callback: RATECallback, among: list[RATECallback]) -> str:
+    return "" if among[0] is callback else f"_{among.index(callback) + 1}"
 
 
 def _report(message: str) -> None:
@@ -245,10 +278,6 @@ def _report(message: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     except RuntimeWarning:
         print(message, file=sys.stderr)
-
-
-def _is_monitored(trainer: Any) -> bool:
-    return any(str(getattr(callback, "monitor", None)).startswith("rate/") for callback in trainer.callbacks)
 
 
 def _direct_log(trainer: Any) -> Callable[..., None]:

@@ -30,7 +30,7 @@ class Evaluator:
 
     def posterior_of(self, module: nn.Module) -> Posterior:
         model = module if self.posterior is None else self.posterior
-        if callable(model) and not hasattr(model, "parameters"):
+        if callable(model) and not hasattr(model, "parameters") and not hasattr(model, "fit"):
             model = model(module)
         return posteriors.as_posterior(model, site=self.site)
 

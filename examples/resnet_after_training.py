@@ -25,8 +25,8 @@ def main(network: nn.Module, images: Dataset) -> rt.RateResult:
 
     posterior = LastLayerLaplace(network, loader, likelihood="classification")
     result = rt.explain(posterior, loader, outputs=classes, patch=16)
-    for position, label in enumerate(classes):
-        ax = result.plot_image(position)
+    for label in classes:
+        ax = result.plot_image(label)
         ax.set_title(f"Importance for class {label}", loc="left")
         ax.figure.savefig(f"resnet_class_{label}.png")
     return result

@@ -16,14 +16,16 @@ from rate_torch.inputs.rows import Rows, Selector
 from rate_torch.inputs.sources import Data, Inputs, rows_of
 from rate_torch.linalg.source import Matrix
 from rate_torch.posteriors.base import Model, Posterior
+from rate_torch.posteriors.inference_data import InferenceData
 from rate_torch.questions.importance.question import Importance, MethodName, method_named
 from rate_torch.questions.importance.result import RateResult
 
 
 def rate(
-    draws: Draws,
+    draws: Draws | InferenceData,
     X: Inputs | Matrix,
     *,
+    variable: str | None = None,
     method: MethodName = "adaptive",
     names: Sequence[str] | None = None,
     groups: Groups | None = None,
@@ -41,8 +43,9 @@ def rate(
 
     Args:
         draws: Joint draws of the noise-free f, of shape (T, n) or (T, n, C), or a torch MultivariateNormal over
-            the n rows. C outputs are treated as separate functions.
+            the n rows. C outputs are treated as separate functions. Or ArviZ data, or one of its variables.
         X: A tensor, array or DataFrame with n rows. Rows with several axes, such as images, are flattened.
+        variable: The name of f in ArviZ data.
         method: ``"adaptive"``, or ``"paper"`` for the published method to the letter.
         names: A name for each column. By default a DataFrame's own, or x0, x1, …
         groups: Maps a name to the columns, by name or position, that are scored together.
@@ -65,15 +68,16 @@ def rate(
     (['x3', 'x1'], ('x1',))
     """
     return Importance(method_named(method, rank, exact), nullify).of_draws(
-        draws, X, Naming(names, groups, patch, group_axis, categorical)
+        draws, X, variable, Naming(names, groups, patch, group_axis, categorical)
     )[0]
 
 
 def rate_orders(
-    draws: Draws,
+    draws: Draws | InferenceData,
     X: Inputs | Matrix,
     n_orders: int,
     *,
+    variable: str | None = None,
     method: MethodName = "adaptive",
     names: Sequence[str] | None = None,
     groups: Groups | None = None,
@@ -96,7 +100,7 @@ def rate_orders(
     [['x2'], ['x0']]
     """
     importance = Importance(method_named(method, rank, exact), nullify)
-    return importance.of_draws(draws, X, Naming(names, groups, patch, group_axis, categorical), n_orders)
+    return importance.of_draws(draws, X, variable, Naming(names, groups, patch, group_axis, categorical), n_orders)
 
 
 def explain(
@@ -128,14 +132,15 @@ def explain(
     The default method both projects f on the features and asks the model what replacing each one changes.
 
     Args:
-        model: A Pyro model, a Pyro or GPyTorch GP, a module that holds one of these, any
+        model: A Pyro model; a GP of Pyro, GPyTorch, BoTorch or scikit-learn; a forest; a laplace-torch fit; a module
+            that holds one of these or draws its own weights; any
             :class:`~rate_torch.posteriors.Posterior`, or a function from rows to draws.
         X: The rows at which to explain it: a tensor, array, DataFrame, Dataset or DataLoader. For a model with
             several inputs, a tuple or dict of arrays.
         guide: A Pyro model's trained guide.
         samples: Instead of a guide, ``mcmc.get_samples()``.
         site: The site of a Pyro model that holds f, if it has several likelihoods.
-        output: Which part of a Pyro model's return value is f, if that is a tuple or a dict.
+        output: Which part of the model's return value is f, if that is a tuple or a dict.
         inputs: Which part of a DataLoader's batch is X: a position, a key, several of those, or a function.
             By default the first.
         n_draws: The most draws to use: by default 32, or 256 for the paper's method. Posteriors with exact

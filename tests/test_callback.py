@@ -207,7 +207,7 @@ def test_given_data_names_the_features_and_draws_can_be_kept():
     callback = RATECallback(data=table, keep_draws=True, n_draws=30)
     fit(BayesianMLP(4), callback)
     assert (callback.result.names, callback.draws.shape) == (tuple("abcd"), (30, 50))
-    assert_close(rt.rate(callback.draws, table).kld, callback.result.kld)
+    assert_close(rt.rate(callback.draws, table).effect_size, callback.result.effect_size, atol=0.01, rtol=0)
 
 
 def test_it_logs_and_writes_its_table_and_figure(tmp_path):

@@ -93,7 +93,8 @@ def test_a_matrix_read_in_blocks_ranks_as_one_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK", 1)
     study = load_study(StudyRequest(plink(tmp_path), "pheno2"))
     model, held = (BKRR(n_iterations=400).fit(X, study.y) for X in (study.X, study.X[:, :]))
-    assert_allclose(rt.rate(model.training_moments(), study.X).kld, rt.explain(held, study.X[:, :]).kld, rtol=1e-6)
+    expected = rt.rate(held.training_moments(), study.X[:, :])
+    assert_allclose(rt.rate(model.training_moments(), study.X).kld, expected.kld, rtol=1e-6)
     assert_allclose(model.predict(study.rows(torch.tensor([7, 3]))), held.predict(study.X[:, :][[7, 3]]))
 
 

@@ -70,7 +70,7 @@ def explain(folder):
     alone = rt.explain(model, many, n_draws=8, distributed=False)
     network.register_forward_pre_hook(lambda _, args: seen.append(len(args[0])))
     assert_same(rt.explain(model, many, n_draws=8), alone)
-    assert sum(seen) < 12_001 + 5_000 + 100  # its half of the rows and of the sample, and the checks
+    assert sum(seen) < 12_001 + 5_000 + 2_200  # its half of the rows, of the sample and of the altered rows
     assert_same(rt.explain(model, many.tensor_split([500])[rank], n_draws=8), alone)
 
     broken = X.clone()

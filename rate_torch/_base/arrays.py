@@ -22,7 +22,7 @@ Array = Tensor | np.ndarray | Frame | Sequence[Any]
 def as_tensor(values: Any, name: str) -> Tensor:
     """Return a tensor, array, DataFrame or nested list as a real tensor, sharing memory where it can."""
     if isinstance(values, Tensor):
-        tensor = values.detach().to_dense().to(float64_device(values.device))
+        tensor = for_float64(values.detach().to_dense())
     else:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             return as_tensor(torch.stack(list(values)), name)
@@ -33,8 +33,18 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 
 def float64_device(device: torch.device) -> torch.device:
-    """Return the device itself, or the CPU for Apple's GPUs, which have no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
+    """Return the device itself, or the CPU for one that has no float64, such as Apple's GPUs."""
+    if device.type not in ("cpu", "cuda"):
+        try:
+            torch.zeros(1, dtype=torch.float64, device=device)
+        except (TypeError, RuntimeError):
+            return torch.device("cpu")
+    return device
+
+
+def for_float64(values: Tensor) -> Tensor:
+    """Return a model's output on a device where it can be turned into float64."""
+    return values.to(float64_device(values.device))
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:

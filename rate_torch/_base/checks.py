@@ -1,5 +1,6 @@
 """Refusing arguments that cannot be used, with the cause and the remedy."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -34,3 +35,11 @@ def require_positive(name: str, value: float | None) -> None:
 def require_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level is the interval's probability and must lie between 0 and 1, but is {level}.")
+
+
+def require_same_columns(given: Sequence[str] | None, fitted: Sequence[str] | None) -> None:
+    if given is not None and fitted is not None and list(given) != list(fitted):
+        raise ValueError(
+            "The columns of X differ from those that the model was fitted to, or are in another order. "
+            f"Pass them as in training: {list(fitted)[:8]}."
+        )

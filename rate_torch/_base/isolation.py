@@ -1,7 +1,9 @@
 """Using a model without leaving a trace on it or on the user's random numbers."""
 
+import copy
 import random
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -43,25 +45,48 @@ def plain_inference() -> Iterator[None]:
 
 @contextmanager
 def evaluating(modules: Sequence[nn.Module]) -> Iterator[None]:
-    """Put modules in eval mode, along with any that they reach through closures, then restore every flag."""
+    """Put modules in eval mode, along with any that they reach through closures, then put back every attribute.
+
+    The flags are set directly, because ``train`` and ``eval`` may be overridden to do anything. Meanwhile each module
+    has copies of its dicts and buffers, so that what a forward pass caches or draws there is thrown away.
+    """
+    originals: dict[nn.Module, dict[str, Any]] = {}
     flags: dict[nn.Module, bool] = {}
-    roots: list[nn.Module] = []
     thread = threading.get_ident()
 
     def enter(module: nn.Module, _: Any = None) -> None:
-        if module not in flags and threading.get_ident() == thread:
-            flags.update({part: part.training for part in module.modules() if part not in flags})
-            roots.append(module)
-            module.eval()
+        if module not in originals and threading.get_ident() == thread:
+            for part in module.modules():
+                if part not in originals:
+                    originals[part] = dict(vars(part))
+                    flags[part] = part.training
+                    _borrow(vars(part))
+                    part.training = False
 
     hook = nn.modules.module.register_module_forward_pre_hook(enter)
     try:
         for module in modules:
             enter(module)
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
+            yield
     finally:
         hook.remove()
-        for root in roots:
-            root.train(flags[root])
-        for part, training in flags.items():
-            part.training = training
+        for part, attributes in originals.items():
+            vars(part).clear()
+            vars(part).update(attributes)
+            part.training = flags[part]  # TorchScript keeps it apart
+
+
+def _borrow(attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        if isinstance(value, dict) and "_hooks" not in name:
+            attributes[name] = copy.copy(value)
+    if isinstance(buffers := attributes["_buffers"], dict):
+        buffers.update({name: buffer.clone() for name, buffer in buffers.items() if buffer is not None})
+    # Compiled code would skip the hooks that draw, and be compiled again for each shape.
+    attributes.pop("_compiled_call_impl", None)
+    if "_orig_mod" in attributes["_modules"]:
+        attributes["forward"] = attributes["_modules"]["_orig_mod"]
+    elif hasattr(attributes.get("forward"), "_torchdynamo_orig_callable"):
+        attributes["forward"] = attributes["forward"]._torchdynamo_orig_callable

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import LowRankMultivariateNormal, MultivariateNormal
 
-from rate_torch._base.arrays import Array, as_tensor
+from rate_torch._base.arrays import Array, as_tensor, for_float64
 from rate_torch._base.checks import require_finite
 from rate_torch.linalg.blocks import leading_eigen
 from rate_torch.linalg.tolerances import EPS, precision
@@ -46,7 +46,8 @@ class Moments:
         remedy = "Check that the model's training did not diverge."
         require_finite(mean, "The posterior mean", remedy)
         require_finite(covariance, "The posterior covariance", remedy)
-        covariance = covariance.double()
+        mean = for_float64(mean)
+        covariance = for_float64(covariance).double()
         root, failed = torch.linalg.cholesky_ex(covariance)
         for c in failed.nonzero()[:, 0].tolist():
             values, vectors = leading_eigen((covariance[c] + covariance[c].T) / 2, relative=0.0)
@@ -117,6 +118,11 @@ def check_draws(draws: Tensor, n_rows: int) -> None:
         raise ValueError(
             "RATE needs at least two posterior draws, but got one vector, which is a point estimate. "
             f"Pass draws of shape (draws, {n_rows})."
+        )
+    if draws.ndim == 3 and shape[2] == n_rows:
+        raise ValueError(
+            f"draws has shape {shape}, and its last axis has the length of X, so it may be (chains, draws, rows). Join "
+            f"the chains with draws.reshape(-1, {n_rows}). If the last axis holds outputs, rank them in two calls."
         )
     if draws.ndim not in (2, 3) or shape[1] != n_rows or 0 in shape[1:]:
         hint = "They look transposed." if n_rows in shape else "Check that X is (rows, features), not transposed."

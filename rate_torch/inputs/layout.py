@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rate_torch._base.arrays import as_rows, as_tensor, column_names
+from rate_torch._base.arrays import as_rows, as_tensor, column_names, float64_device
 from rate_torch.linalg.tolerances import precision
 
 
@@ -29,6 +29,8 @@ class Layout:
         keys: The parts' names, if they came in a dict.
         labels: The columns' own names, if they have any.
         categorical: The columns that are known to hold the codes of a category.
+        levels: The labels of those that are pandas categories, by column.
+        device: Where X was, if it had to be moved for want of float64.
         largest_code: The largest value seen in an integer part.
     """
 
@@ -37,6 +39,8 @@ class Layout:
     labels: Sequence[str] | None = None
     categorical: tuple[int, ...] = ()
     largest_code: int = 0
+    levels: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    device: torch.device | None = None
 
     def arguments(self, function: Callable[..., Any], rows: Tensor) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the parts one by one, or as one tuple or dict if that is all that the function takes."""
@@ -89,14 +93,19 @@ def _accepts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool
 def packed(X: Any) -> tuple[Tensor, Layout]:
     """Return an array or frame, or a tuple or dict of them, as one tensor of rows with its layout."""
     if not has_parts(X):
-        values, categorical = _coded(X)
-        return as_rows(values), Layout(labels=column_names(X), categorical=categorical)
+        values, levels = _coded(X)
+        return as_rows(values), Layout(
+            labels=column_names(X), categorical=tuple(levels), levels=levels, device=_moved_from(X)
+        )
     keys = tuple(X) if isinstance(X, Mapping) else None
     blocks: list[Tensor] = []
     labels: list[str] = []
-    parts, categorical = [], ()
+    parts = []
+    categorical: tuple[int, ...] = ()
+    device = None
     for key, given in X.items() if keys else enumerate(X):
         values, own = _coded(given)
+        device = device or _moved_from(given)
         values = as_tensor(values, f"X[{key!r}]")
         if values.ndim == 0 or (blocks and len(values) != len(blocks[0])):
             raise ValueError(
@@ -114,7 +123,7 @@ def packed(X: Any) -> tuple[Tensor, Layout]:
     rows = torch.cat(
         [block.to(blocks[0].device, torch.float64 if needs_double else torch.float32) for block in blocks], 1
     )
-    return as_rows(rows), Layout(tuple(parts), keys, labels, categorical, largest)
+    return as_rows(rows), Layout(tuple(parts), keys, labels, categorical, largest, device=device)
 
 
 def has_parts(X: Any) -> bool:
@@ -124,18 +133,22 @@ def has_parts(X: Any) -> bool:
     return isinstance(X, tuple) or len({part.shape for part in X}) > 1
 
 
+def _moved_from(X: Any) -> torch.device | None:
+    return X.device if isinstance(X, Tensor) and float64_device(X.device) != X.device else None
+
+
 def _label(key: str | int, start: int, j: int, width: int) -> str:
     if isinstance(key, int):
         return f"x{start + j}"
     return key if width == 1 else f"{key}[{j}]"
 
 
-def _coded(X: Any) -> tuple[Any, tuple[int, ...]]:
-    """Replace a DataFrame's or Series's categories by their codes, and return where they are."""
+def _coded(X: Any) -> tuple[Any, dict[int, Sequence[Any]]]:
+    """Replace a DataFrame's or Series's categories by their codes, and return their levels by column."""
     if not hasattr(X, "iloc"):
-        return X, ()
+        return X, {}
     table = X if X.ndim == 2 else X.to_frame()
-    categorical = tuple(j for j, dtype in enumerate(table.dtypes) if dtype.name == "category")
+    categorical = {j: dtype.categories for j, dtype in enumerate(table.dtypes) if dtype.name == "category"}
     table = table.copy() if categorical else table
     for j in categorical:
         codes = table.iloc[:, j].cat.codes.astype("int64")

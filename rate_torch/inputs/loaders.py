@@ -37,7 +37,7 @@ def inputs_of(batch: Any, selector: Selector | None) -> tuple[Tensor, Layout]:
         x = batch[0] if isinstance(batch, tuple | list) else batch
     if isinstance(x, Mapping | tuple | list):
         return packed(tuple(x) if isinstance(x, list) else x)
-    x = as_tensor(x, "X")
+    x = x if isinstance(x, Tensor) else as_tensor(x, "X")
     return packed(x[:, None] if x.ndim == 1 else x)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rate_torch._base.arrays import Array, as_rows, as_tensor, column_names
-from rate_torch._base.checks import require_finite
+from rate_torch._base.checks import require_finite, require_same_columns
 from rate_torch._base.memory import require_memory
 from rate_torch.linalg.design import Design
 from rate_torch.linalg.source import ColumnSource, Matrix, require_finite_rows
@@ -30,11 +30,6 @@ def matching_rows(X: Array, training: Matrix, labels: Sequence[str] | None) -> T
     require_same_columns(column_names(X), labels)
     require_finite_rows(rows)
     return rows
-
-
-def require_same_columns(given: Sequence[str] | None, fitted: Sequence[str] | None) -> None:
-    if given is not None and fitted is not None and list(given) != list(fitted):
-        raise ValueError("The columns of X differ from those that the model was fitted to, or are in another order.")
 
 
 def targets(y: Any, n_rows: int, device: torch.device, *, several: bool, allow_missing: bool = False) -> Tensor:

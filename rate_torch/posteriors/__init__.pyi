@@ -8,3 +8,4 @@ from .gpytorch_gp import GPyTorchGP as GPyTorchGP
 from .laplace import LastLayerLaplace as LastLayerLaplace
 from .pyro.gp import PyroGP as PyroGP
 from .pyro.model import PyroModel as PyroModel
+from .random_weights import RandomWeights as RandomWeights

@@ -5,12 +5,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from rate_torch._base.arrays import float64_device
+from rate_torch._base.arrays import for_float64
 from rate_torch._base.checks import require_finite
 from rate_torch._base.isolation import evaluating
 from rate_torch.core.moments import Moments
@@ -62,7 +62,7 @@ class Posterior(ABC):
 
     def taking(self, layout: Layout) -> "Posterior":
         """Return this posterior for rows with the given layout."""
-        if layout.parts == self.layout.parts and layout.keys == self.layout.keys:
+        if not (layout.parts or self.layout.parts or layout.levels or layout.device):
             return self
         other = copy.copy(self)
         other.layout = layout
@@ -97,22 +97,28 @@ class Posterior(ABC):
         return self.centred(draws)
 
     def centred(self, draws: Tensor) -> Tensor:
-        draws = draws.to(float64_device(draws.device))
+        draws = for_float64(draws)
         return draws - draws.mean(2, keepdim=True) if self.logits and draws.shape[2:].numel() > 1 else draws
 
     def cast(self, rows: Tensor) -> Tensor:
         """Return the rows on the model's device and in its dtype. Indices for an embedding stay integers."""
-        return cast_for(rows, self.modules)
+        return cast_for(rows, self.modules, self.layout)
+
+
+class Estimator(Protocol):
+    """A model of scikit-learn."""
+
+    def predict(self, X: Any) -> Any: ...
 
 
 #: What can be explained: a posterior, a module that is or holds a model, a Pyro model, or a function that draws.
-Model = Posterior | nn.Module | Callable[..., Any]
+Model = Posterior | nn.Module | Estimator | Callable[..., Any]
 
 
-def cast_for(rows: Tensor, modules: Sequence[nn.Module]) -> Tensor:
+def cast_for(rows: Tensor, modules: Sequence[nn.Module], layout: Layout) -> Tensor:
     tensors = (t for module in modules for t in itertools.chain(module.parameters(), module.buffers()))
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
-    return rows if like is None else cast_like(rows, like, modules)
+    return rows.to(layout.device or rows.device) if like is None else cast_like(rows, like, modules)
 
 
 def embeds(modules: Sequence[nn.Module]) -> bool:
@@ -122,4 +128,4 @@ def embeds(modules: Sequence[nn.Module]) -> bool:
 def cast_like(rows: Tensor, like: Tensor, modules: Sequence[nn.Module]) -> Tensor:
     are_indices = not rows.is_floating_point() and embeds(modules)
     # A copy, because a model may change its input in place.
-    return rows.to(like.device, torch.long if are_indices else like.dtype, copy=True)
+    return rows.to(torch.long if are_indices else like.dtype, copy=True).to(like.device)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from rate_torch._base.memory import require_memory
 from rate_torch.inputs.rows import Selector
-from rate_torch.posteriors.base import Posterior, Sampler
-from rate_torch.posteriors.evaluation import output_rows, over_draws, require_rowwise
+from rate_torch.posteriors.base import Sampler
+from rate_torch.posteriors.evaluation import over_draws, require_rowwise
+from rate_torch.posteriors.network import NetworkPosterior
 
 Dropout = nn.modules.dropout._DropoutNd
 
@@ -19,7 +20,7 @@ _WHOLE_CHANNELS = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.FeatureAlphaDrop
 _SELU_FLOOR = -1.7580993408473766
 
 
-class MCDropout(Posterior):
+class MCDropout(NetworkPosterior):
     """A network with dropout, where a draw is one set of masks that all rows share.
 
     Ordinary dropout gives each row its own mask, which is not a draw of a function. Only dropout *modules* are
@@ -27,12 +28,12 @@ class MCDropout(Posterior):
 
     Args:
         network: A trained network with at least one dropout module.
-        logits: Whether the outputs are class logits.
-        output: Which part of the network's output is f, if that is a tuple or a dict.
+        logits: Whether the outputs are the logits of classes. Unless it is False, a final softmax or sigmoid is undone.
+        output: Which part of the network's output is f: a column, a position, a key or a function.
     """
 
-    def __init__(self, network: nn.Module, *, logits: bool = False, output: Selector | None = None) -> None:
-        self.network, self.modules, self.logits, self.output = network, [network], logits, output
+    def __init__(self, network: nn.Module, *, logits: bool | None = None, output: Selector | None = None) -> None:
+        super().__init__(network, logits=logits, output=output)
         self.layers = [part for part in network.modules() if isinstance(part, Dropout) and 0 < part.p < 1]
         if not self.layers:
             raise ValueError(
@@ -41,6 +42,7 @@ class MCDropout(Posterior):
             )
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        self.find_link(example)
         places = self._places(example)
         sizes = [shape.numel() for _, shape in places]
         require_memory(n_draws * (sum(sizes) + 4 * max(sizes)), example.device, "Holding the masks", "Lower n_draws.")
@@ -54,7 +56,7 @@ class MCDropout(Posterior):
     def _forward(self, masks: dict[str, Tensor], rows: Tensor) -> Tensor:
         remaining = iter(masks.values())
         with self._replacing(lambda layer, x: _dropped(layer, x, next(remaining))):
-            return output_rows(self.layout.call(self.network, rows), self.output, len(rows))
+            return self.f(rows)
 
     def _places(self, example: Tensor) -> list[tuple[Dropout, torch.Size]]:
         """Return each call of a dropout layer with its mask's shape, which is 1 along the axis of the rows."""

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rate_torch._base.isolation import evaluating
 from rate_torch.inputs.layout import Layout
 from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Model, Posterior, Sampler
-from rate_torch.posteriors.evaluation import output_rows, require_rowwise
-from rate_torch.posteriors.finding import as_posterior, holds_posterior
+from rate_torch.posteriors.finding import as_posterior
+from rate_torch.posteriors.random_weights import RandomWeights
 
 
 class Ensemble(Posterior):
@@ -22,11 +22,11 @@ class Ensemble(Posterior):
     Args:
         members: At least two plain networks, each of which is one draw, or anything else that ``explain`` takes,
             such as several runs of ``BayesianMLP``. Those share the draws. Five networks are enough.
-        logits: Whether the networks' outputs are class logits.
-        output: Which part of a network's output is f, if that is a tuple or a dict.
+        logits: For the plain networks, as in :class:`MCDropout`.
+        output: Likewise.
     """
 
-    def __init__(self, members: Iterable[Model], *, logits: bool = False, output: Selector | None = None) -> None:
+    def __init__(self, members: Iterable[Model], *, logits: bool | None = None, output: Selector | None = None) -> None:
         self.members = [_as_member(member, logits, output) for member in members]
         self.modules = [module for member in self.members for module in member.modules]
         if len(self.members) < 2:
@@ -84,23 +84,9 @@ class Ensemble(Posterior):
         return sampler
 
 
-class _Network(Posterior):
-    """A plain network, as a single draw."""
-
-    def __init__(self, network: nn.Module, logits: bool, output: Selector | None) -> None:
-        self.modules = [network]
-        self.logits = logits
-        self.output = output
-
-    def sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        def f(rows: Tensor) -> Tensor:
-            return output_rows(self.layout.call(self.modules[0], rows.clone()), self.output, len(rows))
-
-        require_rowwise(f, example)
-        return lambda rows: f(rows)[None]
-
-
-def _as_member(model: Model, logits: bool, output: Selector | None) -> Posterior:
-    if isinstance(model, nn.Module) and not holds_posterior(model):
-        return _Network(model, logits, output)
-    return as_posterior(model)
+def _as_member(model: Model, logits: bool | None, output: Selector | None) -> Posterior:
+    member = as_posterior(model, output=output)
+    if member is not model and isinstance(member, RandomWeights):
+        member = RandomWeights(member.network, logits=logits, output=output)
+        member.may_be_fixed = True
+    return member

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import for_float64
 from rate_torch.inputs.rows import Selector, select
 from rate_torch.posteriors.base import Sampler
 
@@ -16,7 +17,12 @@ _TILE = 2**21
 
 def output_rows(output: Any, selector: Selector | None, n_rows: int) -> Tensor:
     """Return a network's output with shape (rows,) or (rows, C)."""
-    output = output if selector is None else select(output, selector)
+    if isinstance(selector, int) and isinstance(output, Tensor) and output.ndim > 1:
+        output = output[:, selector]
+    elif selector is not None:
+        output = select(output, selector)
+    elif isinstance(output, tuple) and all(getattr(extra, "ndim", None) == 0 for extra in output[1:]):
+        output = output[0]  # such as an output with its KL term
     if not isinstance(output, Tensor):
         raise ValueError(
             f"The model returns a {type(output).__name__}, not a tensor. Say which part is f with output=, "
@@ -69,10 +75,10 @@ def over_draws(
 def is_rowwise(function: Callable[[Tensor], Tensor], example: Tensor) -> bool:
     """Return whether a row's output stays the same when it moves to another place among other rows."""
     order = (len(example) - 1 - torch.arange(len(example), device=example.device)).clamp(min=len(example) // 2)
-    first, second = function(example.clone()).double(), function(example[order]).double()
+    first, second = (for_float64(function(rows)).double() for rows in (example.clone(), example[order]))
     tolerance = 0.02 * first.std(0).max() + 1e-3 * first.abs().max() * (example.device.type != "cpu")
     rounding = 100 * torch.finfo(example.dtype if example.is_floating_point() else torch.float32).eps
-    return not bool((first[order] - second).abs().max() > tolerance + rounding * first.abs().max())
+    return not bool((first[order.to(first.device)] - second).abs().max() > tolerance + rounding * first.abs().max())
 
 
 def require_rowwise(function: Callable[[Tensor], Tensor], example: Tensor) -> None:

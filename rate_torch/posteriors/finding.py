@@ -10,11 +10,14 @@ from torch import nn
 from rate_torch._base.arrays import Array
 from rate_torch.inputs.rows import Selector
 from rate_torch.posteriors.base import Model, Posterior
+from rate_torch.posteriors.botorch_model import BoTorchModel
 from rate_torch.posteriors.function import DrawFunction
 from rate_torch.posteriors.gpytorch_gp import GPyTorchGP
+from rate_torch.posteriors.laplace_torch import LaplaceTorch
 from rate_torch.posteriors.pyro.gp import PyroGP
 from rate_torch.posteriors.pyro.model import PyroModel
 from rate_torch.posteriors.pyro.store import unwrapped
+from rate_torch.posteriors.random_weights import NO_POSTERIOR, RandomWeights
 
 
 def as_posterior(
@@ -40,8 +43,8 @@ def as_posterior(
     if guide is not None or samples is not None:
         if isinstance(model, Posterior):
             raise ValueError(f"A {type(model).__name__} is a posterior already, and takes no guide= or samples=.")
-        held = getattr(model, "model", None) if hasattr(model, "guide") else None
-        return PyroModel(model if held is None else held, guide, samples=samples, site=site, output=output)
+        pyro_model: Any = getattr(model, "model", model) if hasattr(model, "guide") else model
+        return PyroModel(pyro_model, guide, samples=samples, site=site, output=output)
     found: dict[Any, tuple[str, Posterior]] = {}
     for key, path, posterior in _search(model, type(model).__name__, site, output, set()):
         found.setdefault(key, (path, posterior))
@@ -52,18 +55,11 @@ def as_posterior(
             f"Found several posteriors: {[path for path, _ in found.values()]}. Pass the one to explain "
             "(to the callback, as posterior=)."
         )
-    if callable(model) and not isinstance(model, nn.Module):
+    if isinstance(model, nn.Module):
+        return RandomWeights(model, output=output)
+    if callable(model):
         return DrawFunction(model)
-    raise ValueError(
-        f"Found no posterior in this {type(model).__name__}: no Pyro model with its guide (attributes `model` and "
-        "`guide`, or an ELBOModule) and no Gaussian process. Pass guide= or samples= with a Pyro model, or wrap a "
-        "plain network in MCDropout, Ensemble or LastLayerLaplace from rate_torch.posteriors. The callback takes "
-        "any of them as posterior=."
-    )
-
-
-def holds_posterior(module: nn.Module) -> bool:
-    return any(_search(module, "", None, None, set()))
+    raise ValueError(NO_POSTERIOR.format(type(model).__name__))
 
 
 def _search(
@@ -77,6 +73,15 @@ def _search(
         yield thing, path, thing
     elif isinstance(thing, GPModel):
         yield thing, path, PyroGP(thing)
+    elif _is_a(thing, "botorch.models.model", "Model"):
+        yield thing, path, BoTorchModel(thing)
+    elif _is_a(thing, "laplace", "BaseLaplace"):
+        yield thing, path, LaplaceTorch(thing)
+    elif _is_a(thing, "sklearn.base", "BaseEstimator"):
+        from rate_torch.posteriors.scikit_learn import from_scikit_learn
+
+        if posterior := from_scikit_learn(thing):
+            yield thing, path, posterior
     elif _is_gpytorch(thing):
         yield thing, path, GPyTorchGP(thing)
     elif callable(getattr(thing, "model", None)) and callable(getattr(thing, "guide", None)):
@@ -89,6 +94,11 @@ def _search(
         plain = {name: value for name, value in vars(thing).items() if not name.startswith("_")}
         for name, part in (*thing.named_children(), *plain.items()):
             yield from _search(part, f"{path}.{name}", site, output, seen)
+
+
+def _is_a(thing: Any, module: str, name: str) -> bool:
+    """Test for a class of an optional package, without importing it."""
+    return isinstance(thing, getattr(sys.modules.get(module), name, ()))
 
 
 def _is_gpytorch(thing: Any) -> bool:

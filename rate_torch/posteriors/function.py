@@ -13,6 +13,9 @@ from rate_torch._base.isolation import seeded
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.evaluation import is_rowwise
 
+#: Probabilities add up to 1 to within this, in float32.
+_ROUNDING = 1e-4
+
 
 class DrawFunction(Posterior):
     """Any callable that maps rows to joint draws of f, of shape (T, rows) or (T, rows, C).
@@ -47,6 +50,8 @@ class DrawFunction(Posterior):
                     f"{len(rows)}, outputs), but gave {draws if draws is None else tuple(draws.shape)}. "
                     "If it is a Pyro model, pass guide= or samples= with it."
                 )
+            if self.logits and draws.ndim == 3 and draws.min() >= 0 and (draws.sum(2) - 1).abs().max() < _ROUNDING:
+                raise ValueError("With logits=True the function must return logits, not probabilities. Take their log.")
             return draws
 
         return sampler

@@ -7,10 +7,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import float64_device
 from rate_torch._base.memory import require_memory
 from rate_torch.core.moments import Moments
 from rate_torch.posteriors.base import Posterior, Sampler
 from rate_torch.posteriors.gaussian_paths import Component, Paths
+
+#: Uncertain hyper-parameters are drawn at most this often, because each draw costs a dense covariance.
+MAX_COMPONENTS = 32
 
 
 class GaussianPosterior(Posterior):
@@ -41,7 +45,7 @@ class GaussianPosterior(Posterior):
         components = self.components(n_draws, example)
 
         def moments(rows: Tensor) -> Moments:
-            means, total = [], torch.zeros((), dtype=torch.float64, device=rows.device)
+            means, total = [], torch.zeros((), dtype=torch.float64, device=float64_device(rows.device))
             for component in components:
                 gaussian = component(rows)
                 mean, covariance = gaussian.marginals(centre=self.logits and len(gaussian.mean) > 1)

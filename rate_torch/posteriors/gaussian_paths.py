@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import for_float64
 from rate_torch.core.moments import Moments
 from rate_torch.linalg.tolerances import precision
 
@@ -16,7 +17,7 @@ _MAX_REMEMBERED = 4096
 _MARGIN = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gaussian:
     """C outputs at n rows.
 
@@ -27,6 +28,16 @@ class Gaussian:
 
     mean: Tensor
     covariance: Tensor
+
+    def __post_init__(self) -> None:
+        self.mean = for_float64(self.mean)
+        self.covariance = for_float64(self.covariance)
+
+    def without_white_noise(self) -> "Gaussian":
+        """Given that the last row is a copy of the first, drop it, and the variance that the two do not share."""
+        n = self.mean.shape[1] - 1
+        noise = self.covariance[:, 0, 0] - self.covariance[:, 0, n]
+        return Gaussian(self.mean[:, :n], self.covariance[:, :n, :n] - torch.diag_embed(noise[:, None].expand(-1, n)))
 
     def marginals(self, *, centre: bool) -> tuple[Tensor, Tensor]:
         """Return each output's own mean and covariance, if ``centre`` after taking away the outputs' average."""
@@ -61,9 +72,11 @@ class Paths:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Return shape (n_draws, rows, C)."""
+        self.device = rows.device
+        rows = for_float64(rows)
         if self.known is None:
             distinct, back = rows.unique(dim=0, return_inverse=True)
-            self.known = distinct, self.component(distinct).draws(self.n_draws)
+            self.known = distinct, self.component(distinct.to(self.device)).draws(self.n_draws)
             return self.known[1][:, back]
         n_known = len(self.known[0])
         distinct, back = torch.cat([self.known[0], rows]).unique(dim=0, return_inverse=True)
@@ -76,7 +89,7 @@ class Paths:
 
     def _extended(self, rows: Tensor, known_rows: Tensor, known: Tensor) -> Tensor:
         all_rows = torch.cat([known_rows, rows])
-        joint = self.component(all_rows)
+        joint = self.component(all_rows.to(self.device))
         n_outputs, n_blocks = len(joint.mean), len(joint.covariance)
         a = (torch.arange(len(all_rows), device=known.device) < len(known_rows)).repeat(n_outputs // n_blocks)
         K = joint.covariance.to(known)

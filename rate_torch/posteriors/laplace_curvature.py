@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,23 +13,27 @@ from rate_torch.linalg.blocks import Gram
 #: A classifier's matrix is held whole up to this many weights, and as a Kronecker product beyond.
 _DENSE_WEIGHTS = 2048
 
+#: For regression, for classes, and for independent labels.
+Loss = Literal["squared", "softmax", "sigmoid"]
+
 
 @dataclass(frozen=True)
 class DenseCovariance:
     """The weights are their mean plus ``root @ ε``. ``root`` has shape (C, D, C·D)."""
 
     root: Tensor
+    centred: bool
 
     def draws(self, n_draws: int) -> Tensor:
         return (self.root @ self.root.new_empty(self.root.shape[2], n_draws).normal_()).movedim(2, 0)
 
     @cached_property
     def _marginal_roots(self) -> Tensor:
-        root = self.root - self.root.mean(0) if len(self.root) > 1 else self.root
+        root = self.root - self.root.mean(0) if self.centred else self.root
         return torch.linalg.qr(root.mT, mode="r").R
 
     def factor(self, features: Tensor) -> Tensor:
-        """Return each output's factor (C, D, rows), after centring over the classes."""
+        """Return each output's factor (C, D, rows), after centring over any classes."""
         return self._marginal_roots @ features.T
 
 
@@ -56,9 +61,11 @@ class KroneckerCovariance:
 class Curvature:
     """Adds up Σ H_i ⊗ φ_i φ_iᵀ over the training rows, where H_i is the loss's Hessian in the outputs."""
 
-    def __init__(self, n_outputs: int, n_inputs: int, classifies: bool, device: torch.device) -> None:
-        self.shape, self.classifies, self.n_rows = (n_outputs, n_inputs), classifies, 0
-        self.dense = classifies and (n_outputs == 1 or n_outputs * n_inputs <= _DENSE_WEIGHTS)
+    def __init__(self, n_outputs: int, n_inputs: int, loss: Loss, device: torch.device) -> None:
+        self.shape = (n_outputs, n_inputs)
+        self.loss = loss
+        self.n_rows = 0
+        self.dense = loss != "squared" and (n_outputs == 1 or n_outputs * n_inputs <= _DENSE_WEIGHTS)
         self.inputs = Gram(n_outputs * n_inputs if self.dense else n_inputs, device)
         size = (n_outputs, n_inputs, n_inputs) if self.dense else (n_outputs, n_outputs)
         self.outputs = torch.zeros(size, dtype=torch.float64, device=device)
@@ -69,34 +76,40 @@ class Curvature:
             if y.numel() != f.numel():
                 raise ValueError(
                     f"The network has {f.shape[1]} output(s), but y has shape {tuple(y.shape)} for {len(f)} rows. "
-                    "For a classifier pass likelihood='classification'."
+                    "For a classifier pass likelihood='classification'. If one output is the mean, pass output=."
                 )
             require_finite(y, "y", "Drop the rows without a target.")
             self.outputs.diagonal().add_((y.to(f).reshape(f.shape) - f).square().sum(0))
             self.inputs.add(features.T)
             return
-        chances = f.sigmoid() if f.shape[1] == 1 else f.softmax(1)
-        if self.dense:  # H = diag(p) − ppᵀ, held as its two parts
-            weighted = chances.T[:, None] * features.T
+        # H = diag(d) − ppᵀ. For classes d = p, and for independent labels d is the variance and p = 0.
+        diagonal = f.softmax(1) if self.loss == "softmax" else f.sigmoid() * (-f).sigmoid()
+        chances = diagonal * (self.loss == "softmax")
+        if self.dense:  # held as its two parts
+            weighted = diagonal.T[:, None] * features.T
             self.outputs += weighted @ features
-            self.inputs.add(weighted.flatten(0, 1))
+            if self.loss == "softmax":
+                self.inputs.add(weighted.flatten(0, 1))
         else:
-            self.outputs += torch.diag(chances.sum(0)) - chances.T @ chances
+            self.outputs += torch.diag(diagonal.sum(0)) - chances.T @ chances
             self.inputs.add(features.T)
 
     def noise_sd(self) -> Tensor | None:
         """Return each output's root mean squared residual, for regression."""
-        return None if self.classifies else (self.outputs.diagonal() / self.n_rows).sqrt().clamp(min=1e-100)
+        return None if self.loss != "squared" else (self.outputs.diagonal() / self.n_rows).sqrt().clamp(min=1e-100)
 
     def inverse(self, weights: Tensor, prior_precision: float | None) -> DenseCovariance | KroneckerCovariance:
         if self.dense:
             values, vectors = torch.linalg.eigh(torch.block_diag(*self.outputs) - self.inputs.matrix())
-            return DenseCovariance((vectors * _posterior_sd(values, weights, prior_precision)).unflatten(0, self.shape))
+            return DenseCovariance(
+                (vectors * _posterior_sd(values, weights, prior_precision)).unflatten(0, self.shape),
+                self.loss == "softmax",
+            )
         noise_sd = self.noise_sd()
         hessian = self.outputs / self.n_rows if noise_sd is None else torch.diag(noise_sd**-2)
         (output_values, outputs), (input_values, inputs) = map(torch.linalg.eigh, (hessian, self.inputs.matrix()))
         sd = _posterior_sd(output_values[:, None] * input_values, weights, prior_precision)
-        return KroneckerCovariance(outputs, inputs, sd, self.classifies)
+        return KroneckerCovariance(outputs, inputs, sd, self.loss == "softmax")
 
 
 def _posterior_sd(eigenvalues: Tensor, weights: Tensor, prior_precision: float | None) -> Tensor:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import pyro
 import torch
-from lightning.pytorch import LightningModule
 from pyro import distributions
 from torch import Tensor, nn
 
@@ -18,6 +17,7 @@ from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.summary import Summary
+from rate_torch.models.bnn.either_package import AnyLightningModule
 from rate_torch.models.bnn.perceptron import Perceptron
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
@@ -27,7 +27,7 @@ _WARM_UP_STEPS = 700
 _BATCH_ROWS = 10_000
 
 
-class BayesianMLP(LightningModule):
+class BayesianMLP(AnyLightningModule):
     """A Bayesian neural network with a mean-field Gaussian posterior.
 
     It standardises its inputs, and a regression target, from the training set, so the data needs no scaling.
@@ -133,7 +133,7 @@ class BayesianMLP(LightningModule):
             batches = (self._checked(batch) for batch in training_rows(self.trainer).with_targets(_BATCH_ROWS, None, 1))
             parts = (Summary.of(torch.cat([x.double(), y.double()[:, None]], 1)) for x, y in batches)
             summary = functools.reduce(Summary.merged, parts)
-        mean, sd = summary.mean, summary.sd
+        mean, sd = (values.to(self.x_mean.dtype) for values in (summary.mean, summary.sd))
         if self.task == "regression" and sd[-1] == 0:
             raise ValueError("The target y is constant, so there is nothing to learn. Check which column it is.")
         self.n_train.fill_(summary.n_rows)
@@ -164,7 +164,10 @@ class BayesianMLP(LightningModule):
             {"params": [self.loc]},
             {"params": [self.log_scale, self.log_noise], "lr": 3 * self.learning_rate},
         ]
-        optimizer = torch.optim.Adam(groups, self.learning_rate, betas=(0.9, 0.99), fused=True)
+        # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
+        optimizer = torch.optim.Adam(
+            groups, self.learning_rate, betas=(0.9, 0.99), fused=not self.trainer.gradient_clip_val
+        )
         steps = self.trainer.estimated_stepping_batches
         steps = steps if steps > 0 else math.inf
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: (1 + math.cos(math.pi * t / steps)) / 2)

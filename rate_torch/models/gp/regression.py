@@ -13,7 +13,7 @@ from pyro.ops import stats
 from torch import Tensor
 
 from rate_torch._base.arrays import Array, column_names
-from rate_torch._base.checks import require_count, require_level, require_positive
+from rate_torch._base.checks import require_count, require_level, require_positive, require_same_columns
 from rate_torch._base.isolation import seeded
 from rate_torch.api import draw
 from rate_torch.core import effect_size_analog
@@ -24,7 +24,7 @@ from rate_torch.models.covariates import Covariates
 from rate_torch.models.gp.gibbs import VariancePrior, sample_variances
 from rate_torch.models.gp.kernels import Kernel, KernelFunction
 from rate_torch.models.gp.weights import Weights, eigenbasis
-from rate_torch.models.inputs import new_rows, require_dense, require_same_columns, targets
+from rate_torch.models.inputs import new_rows, require_dense, targets
 from rate_torch.models.prediction import Prediction
 from rate_torch.posteriors.base import Sampler, UntrainedError
 from rate_torch.posteriors.gaussian import GaussianPosterior

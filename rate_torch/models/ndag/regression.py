@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from rate_torch._base.arrays import Array, as_rows, column_names
-from rate_torch._base.checks import require_level
+from rate_torch._base.checks import require_level, require_same_columns
 from rate_torch.api import explain
 from rate_torch.inputs.features import Column, Features
-from rate_torch.models.inputs import matching_rows, require_same_columns, targets
+from rate_torch.models.inputs import matching_rows, targets
 from rate_torch.models.ndag.base import Rule, Selection
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors.base import Posterior, Sampler

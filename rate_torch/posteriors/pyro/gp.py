@@ -12,14 +12,11 @@ from pyro.distributions import Delta
 from torch import Tensor
 
 from rate_torch.posteriors.base import Sampler, cast_like
-from rate_torch.posteriors.gaussian import GaussianPosterior
+from rate_torch.posteriors.gaussian import MAX_COMPONENTS, GaussianPosterior
 from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 from rate_torch.posteriors.pyro.latents import Latents, stored_draws
 from rate_torch.posteriors.pyro.likelihood import bare
 from rate_torch.posteriors.pyro.store import own_parameters
-
-#: Uncertain hyper-parameters are drawn at most this often, because each draw costs a dense covariance.
-_MAX_COMPONENTS = 32
 
 
 class PyroGP(GaussianPosterior):
@@ -36,13 +33,8 @@ class PyroGP(GaussianPosterior):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        modes = {part: part.mode for part in self.model.modules() if isinstance(part, gp.Parameterized)}
-        try:
-            with super().active(), own_parameters(self.modules):
-                yield
-        finally:
-            for part, mode in modes.items():
-                part.mode = mode
+        with super().active(), own_parameters(self.modules):
+            yield
 
     def cast(self, rows: Tensor) -> Tensor:
         rows = cast_like(rows, self.model.X, self.modules)
@@ -69,7 +61,7 @@ class PyroGP(GaussianPosterior):
         return mean
 
     def _hyper_parameter_draws(self, n_draws: int, example: Tensor) -> list[Latents]:
-        count = min(n_draws, _MAX_COMPONENTS)
+        count = min(n_draws, MAX_COMPONENTS)
         random = self._hyper_parameters(example)
         if self.samples is not None:
             stored = stored_draws(self.samples, count)
@@ -86,7 +78,7 @@ class PyroGP(GaussianPosterior):
         sampler, model = self.sampler(n_draws, example), self.model
 
         def noisy(rows: Tensor) -> Tensor:
-            f = sampler(rows).to(rows.dtype)
+            f = sampler(rows).to(rows.dtype).to(rows.device)
             if not hasattr(model, "likelihood"):
                 return f + model.noise.sqrt() * torch.randn_like(f)
             y = model.likelihood(f.movedim(1, -1), f.new_tensor(1e-20))
@@ -112,12 +104,9 @@ class PyroGP(GaussianPosterior):
             ) from error
 
     def _predict(self, hyper_parameters: Latents, rows: Tensor) -> Gaussian:
-        n = len(rows)
         white = any(isinstance(part, gp.kernels.WhiteNoise) for part in self.model.modules())
         with poutine.condition(data=hyper_parameters):
             mean, covariance = self._call(torch.cat([rows, rows[:1]]) if white else rows)
         covariance = covariance.reshape(-1, *covariance.shape[-2:])
-        if white:  # it is noise, not f: the one part of a row's variance that a copy of the row does not share
-            noise = covariance[:, 0, 0] - covariance[:, 0, n]
-            covariance = covariance[:, :n, :n] - torch.diag_embed(noise[:, None].expand(-1, n))
-        return Gaussian(mean.reshape(len(covariance), -1)[:, :n], covariance)
+        gaussian = Gaussian(mean.reshape(len(covariance), -1), covariance)
+        return gaussian.without_white_noise() if white else gaussian

@@ -25,7 +25,10 @@ _TRAIN_IT = "Train it first. To load saved weights, call the guide once with x a
 
 def stored_draws(samples: Mapping[str, Any], n_draws: int) -> Latents:
     """Return at most ``n_draws`` of the samples, evenly spaced, and never one twice."""
-    latents = {name: as_tensor(values, f"samples[{name!r}]") for name, values in samples.items()}
+    latents = {
+        name: values.detach() if isinstance(values, Tensor) else as_tensor(values, f"samples[{name!r}]")
+        for name, values in samples.items()
+    }
     counts = {name: len(values) if values.ndim else 0 for name, values in latents.items()}
     if len(set(counts.values())) != 1 or 0 in counts.values():
         raise ValueError(

@@ -19,8 +19,8 @@ from rate_torch.posteriors.pyro.trace import PlateSizes
 class PyroModel(Posterior):
     """The posterior of a Pyro model's noise-free output. Each draw of the latents is shared by all rows.
 
-    f is the location of a Normal or StudentT likelihood, the logits of a Bernoulli or Categorical one, and
-    the log rate of a Poisson one. A model with no likelihood site must return f.
+    f is the likelihood's predictor, before the link: a location, logits, or the log of a mean. A model
+    with no likelihood site must return f.
 
     Args:
         model: Called as ``model(x)``, or as ``model(x, y)`` if it requires y. A tuple X stands for several x.

@@ -34,6 +34,7 @@ class BoundModel:
         self.modules = modules_of(model, guide)
         self.call_model = caller(model, layout)
         self.call_guide = caller(model if guide is None else guide, layout)
+        self.layout = layout
         self.max_rows = 0
         self.row_axis: int | None = None
 
@@ -67,7 +68,7 @@ class BoundModel:
     def _first_draw(self, example: Tensor, stored: Latents | None) -> Latents:
         if stored is not None:
             return {name: values[0] for name, values in stored.items()}
-        self.guide_x = self._padded(cast_for(example, self.modules))
+        self.guide_x = self._padded(cast_for(example, self.modules, self.layout))
         return guide_draw(self.guide, self._call_guide)
 
     def _call_guide(self) -> Any:

@@ -102,7 +102,8 @@ class Replay(Messenger):
 
 
 def _zeros(distribution: Any) -> Tensor:
-    parameter = next(value for value in vars(bare(distribution)).values() if isinstance(value, Tensor))
+    parameters = (value for value in vars(bare(distribution)).values() if isinstance(value, Tensor))
+    parameter = next(parameters, torch.zeros(()))
     dtype = torch.long if isinstance(bare(distribution), torch.distributions.Categorical) else parameter.dtype
     return torch.zeros(distribution.shape(), dtype=dtype, device=parameter.device)
 

@@ -9,7 +9,7 @@ from rate_torch.questions.importance.reliance import Reliance
 
 #: Among faint features the projection tells real effects from overfitting far better than reliance does. So it
 #: counts this many times, up to this share.
-_FAINT_WEIGHT, _FAINT_SHARE = 3, 0.05
+_FAINT_WEIGHT, _FAINT_SHARE = 3, 0.1
 
 #: The projection adds at most this many times a feature's share of the reliance, and so nothing to an ignored one.
 _MOST_GAIN = 10
@@ -18,7 +18,7 @@ _MOST_GAIN = 10
 def blend(projected: Tensor, fidelity: Tensor, reliance: Reliance, sample: Sample) -> Tensor:
     """Return each output's divergences, shape (C, features), in proportion to
 
-        ρ + min(φπ/2 + 0.05, 3π, 10ρ).
+        ρ + min(φπ/2 + 0.1, 3π, 10ρ).
 
     ρ is the share of the reliance, and φ the held-out fidelity. π is the share of the projection's divergence, times
     n/p where the rows are too few to determine the effects. The total stays the projection's, but is at least

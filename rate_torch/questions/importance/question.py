@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from rate_torch.inputs.features import Columns, Features, Naming
 from rate_torch.inputs.layout import Layout, packed
 from rate_torch.inputs.sources import Inputs
 from rate_torch.linalg.source import ColumnSource, Matrix, as_matrix
+from rate_torch.posteriors.inference_data import InferenceData, is_labelled, labelled_draws
 from rate_torch.questions.importance.reliance import FAINT, IGNORED, Reliance, measure_reliance
 from rate_torch.questions.importance.result import RateResult
 from rate_torch.questions.importance.scoring import Scorer
@@ -72,11 +73,19 @@ class Importance:
         rank = n_columns if trial is None else trial.factor.shape[1] - (trial.n_draws is not None)
         self.method.require_rank(min(rank, explainer.rows.count or rank), n_columns)
 
-    def of_draws(self, draws: Draws, X: Inputs | Matrix, naming: Naming, n_orders: int = 1) -> list[RateResult]:
+    def of_draws(
+        self, draws: Draws | InferenceData, X: Inputs | Matrix, variable: str | None, naming: Naming, n_orders: int = 1
+    ) -> list[RateResult]:
         """Return RATE of each order. An order nullifies the winners of those before it."""
         require_count("n_orders", n_orders)
         rows, layout = (X, Layout()) if isinstance(X, ColumnSource) else packed(X)
-        moments = as_moments(draws, len(rows)).to(rows.device)
+        if is_labelled(draws):
+            draws = labelled_draws(draws, variable, len(rows))
+        elif variable is not None:
+            raise ValueError(
+                f"variable= names a part of ArviZ data, but draws is a {type(draws).__name__}. Leave it out."
+            )
+        moments = as_moments(cast(Draws, draws), len(rows)).to(rows.device)
         features = naming.features(rows.shape[1:], layout)
         scorer = Scorer(self.method, features, self.nullify, patch=naming.patch, group_axis=naming.group_axis)
         sample = Sample.of(as_matrix(rows), moments)

@@ -99,6 +99,11 @@ class RateResult:
         return self.kld / self.kld.sum()
 
     @property
+    def outputs(self) -> list[int]:
+        """The model's own number of each output that was explained."""
+        return list(self.settings.get("outputs", range(len(self.output_kld))))
+
+    @property
     def per_output(self) -> Tensor:
         """RATE for each class or output on its own, shape (C, features)."""
         totals = self.output_kld.sum(1, keepdim=True)
@@ -154,7 +159,7 @@ class RateResult:
             lower, upper = self.reliance_interval.T
             tensors |= {"reliance": self.reliance, "reliance_lower": lower, "reliance_upper": upper}
         if len(self.output_kld) > 1:
-            tensors |= {f"rate_{c}": shares for c, shares in enumerate(self.per_output)}
+            tensors |= {f"rate_{c}": shares for c, shares in zip(self.outputs, self.per_output, strict=True)}
         elif self.membership.shape[1] == len(self.names) and not self.categorical:
             columns = self.membership[1]
             tensors |= {"effect_size": self.effect_size[columns], "effect_sd": self.effect_sd[columns]}
@@ -197,17 +202,20 @@ class RateResult:
             lines.append(Line(members[0].name, sum(m.rate for m in members), reliance, members=members))
         return sorted(lines, key=lambda line: -line.rate)[:k]
 
-    def plot_effects(self, k: int = 15, output: int = 0, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_effects(self, k: int = 15, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the linear effects of the leading features' columns, per sd and with 95% intervals."""
         from rate_torch.views.effects import plot_effects
 
         return plot_effects(self.effects(k, output), ax)
 
-    def effects(self, k: int = 15, output: int = 0) -> "pd.DataFrame":
+    def effects(self, k: int = 15, output: int | None = None) -> "pd.DataFrame":
         """Return the linear effects of k columns: the leading features' first, and within a group the clearest."""
         import pandas as pd
 
-        mean, sd = (values.reshape(-1, len(self.columns))[output] for values in (self.effect_size, self.effect_sd))
+        mean, sd = (
+            values.reshape(-1, len(self.columns))[self._place_of(output)]
+            for values in (self.effect_size, self.effect_sd)
+        )
         order: list[int] = []
         for feature in self._order()[: min(k, int(self.scored.sum()))].tolist():
             members = self.membership[1, self.membership[0] == feature]
@@ -260,7 +268,7 @@ class RateResult:
                 "(channels, height, width)."
             )
         owner, column = self.membership
-        shares = (self.rate if output is None else self.per_output[output]) / owner.bincount()
+        shares = (self.rate if output is None else self.per_output[self._place_of(output)]) / owner.bincount()
         per_column = shares.new_zeros(len(self.columns)).index_add_(0, column, shares[owner])
         return per_column.reshape(-1, *self.shape[-2:]).sum(0)
 
@@ -292,6 +300,11 @@ class RateResult:
             f"RateResult: {len(self.names):,} features, {self.method} method, "
             f"ESS {self.ess:.1f}%, fidelity {self.fidelity:.2f}"
         )
+
+    def _place_of(self, output: int | None) -> int:
+        if output is not None and output not in self.outputs:
+            raise ValueError(f"Output {output} was not explained. Choose from {self.outputs[:20]}.")
+        return 0 if output is None else self.outputs.index(output)
 
     def _order(self) -> Tensor:
         return torch.where(self.scored, self.kld, -1).argsort(descending=True, stable=True)
