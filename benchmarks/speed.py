@@ -20,6 +20,7 @@ from benchmarks.problems import friedman
 from examples.reproduce.timing import genetic_problem
 from rate_torch.callbacks import RATECallback
 from rate_torch.data import simulate_genotypes, simulate_trait
+from rate_torch.linalg.design import standardised
 from rate_torch.models import BKRR, BayesianMLP
 from rate_torch.posteriors import MCDropout
 
@@ -154,7 +155,7 @@ def streaming():
 def asking():
     """what asking the model adds to explain at 10,000 features and 1,800 rows"""
     torch.manual_seed(0)
-    X = simulate_genotypes(1800, 10_000)
+    X = standardised(simulate_genotypes(1800, 10_000))
     y = simulate_trait(X).y
     network = nn.Sequential(nn.Linear(10_000, 64), nn.ReLU(), nn.Dropout(0.25), nn.Linear(64, 1))
     train_plain(network, X.float(), y.float()[:, None], nn.functional.mse_loss, epochs=3)

@@ -75,24 +75,20 @@ class Replacer:
         summaries[failed] = 0
         return summaries
 
-    def gradients(self, n_rows: int, summary: Callable[[Tensor, slice], Tensor]) -> Tensor | None:
-        """Return a summary of each output's gradient, shape (C, …), added up over batches of the first rows.
+    def gradients(self, n_rows: int) -> Tensor | None:
+        """Return the mean's gradient at the first rows, shape (rows, C, p), or None if the model has none."""
 
-        It is None if the model has no gradient.
-        """
-
-        def summarised(part: slice) -> Tensor:
+        def at(part: slice) -> Tensor:
             x = self.rows[part].to(torch.promote_types(self.rows.dtype, torch.float32), copy=True)
             try:
                 with torch.enable_grad():
                     totals = self.f(x.requires_grad_()).mean(0).sum(0)
-                    slopes = [torch.autograd.grad(total, x, retain_graph=True)[0] for total in totals]
+                    return torch.stack([torch.autograd.grad(total, x, retain_graph=True)[0] for total in totals], 1)
             except (RuntimeError, TypeError, ValueError, IndexError):  # NumPy, indices, or a step with no backward
-                slopes = [torch.full_like(x.detach(), torch.nan)] * self.values.shape[2]
-            return torch.stack([summary(slope.double(), part) for slope in slopes])[None]
+                return x.new_full((len(x), self.values.shape[2], x.shape[1]), torch.nan)
 
-        total = self._joined(summarised, n_rows, axis=0).sum(0)
-        return total if total.isfinite().all() else None
+        gradients = self._joined(at, n_rows, axis=0)
+        return gradients if gradients.isfinite().all() else None
 
     def _joined(self, work: Callable[[slice], Tensor], length: int, axis: int) -> Tensor:
         def in_batches(part: slice) -> Tensor:

@@ -30,6 +30,10 @@ class Sets:
     def sizes(self) -> Tensor:
         return torch.bincount(self.owner, minlength=self.count)
 
+    def sums(self, values: Tensor) -> Tensor:
+        """Add up the last axis within each set."""
+        return values.new_zeros(*values.shape[:-1], self.count).index_add_(-1, self.owner, values[..., self.column])
+
     def where(self, kept: Tensor) -> "Sets":
         """Keep the entries that the mask marks."""
         return Sets(self.owner[kept], self.column[kept], self.count)

@@ -35,6 +35,9 @@ _LEVEL = 0.01
 #: The w at which a term is fitted: it must stand out from the error in an average of 32 draws.
 _FITTED = 1 / 32
 
+#: The share of the failing terms that go at a time. The others may pass once those are gone.
+_DROPPED = 0.3
+
 #: Past the first number of rounds, the search goes on only while it finds terms to name.
 _ROUNDS, _MAX_ROUNDS = 3, 8
 
@@ -124,7 +127,7 @@ class TermSearch:
         return list(itertools.compress(candidates, enters.tolist()))
 
     def _backward(self, terms: list[_Candidate], target: Tensor) -> tuple[list[_Candidate], Tensor]:
-        """Drop the weakest term until all pass. Return those, and their residual. Tied terms go together."""
+        """Drop the weakest terms until all pass. Return those, and their residual. Tied terms go together."""
         while terms:
             values, coefficients, leverage = self._least_squares(terms)
             residual = target - coefficients[:, : self.n] @ target @ values[:, : self.n]
@@ -137,7 +140,8 @@ class TermSearch:
                 return [
                     replace(c, term=replace(c.term, sure=sure)) for c, sure in zip(terms, are_sure, strict=True)
                 ], residual
-            terms = list(itertools.compress(terms, (margins > margins.min() * (1 - TIE)).tolist()))
+            weakest = margins[margins <= 0].quantile(_DROPPED, interpolation="lower")
+            terms = list(itertools.compress(terms, (margins > weakest * (1 - TIE)).tolist()))
         return [], target
 
     def _least_squares(self, terms: list[_Candidate]) -> tuple[Tensor, Tensor, Tensor]:
@@ -159,5 +163,5 @@ class TermSearch:
         solved = torch.linalg.solve_ex(covariance, statistic).result
         chi_square = statistic.new_zeros(len(terms)).index_add_(0, owner, statistic * solved).nan_to_num(0)
         orders = np.array([len(term.term.factors) for term in terms])
-        n_possible = float(self.design.width) ** orders / special.factorial(orders)
+        n_possible = float(self.design.scaling.varies.sum()) ** orders / special.factorial(orders)
         return chi_square / chi_square.new_tensor(special.chdtri(widths.tolist(), _LEVEL / n_possible)) - 1

@@ -74,7 +74,7 @@ class Kernel:
     def with_rows(self, design: Design) -> Callable[[Tensor], Tensor]:
         """Return the differentiable map from rows to their covariances with the design's, which are prepared once."""
         Z = design.scaling.apply(design.X)
-        norms = Z.square().sum(1)
+        norms = torch.linalg.vector_norm(Z, dim=1).square()
 
         def covariances(rows: Tensor) -> Tensor:
             x = (rows - design.scaling.shift) * design.scaling.scale

@@ -18,16 +18,18 @@ _MOST_GAIN = 10
 def blend(projected: Tensor, fidelity: Tensor, reliance: Reliance, sample: Sample) -> Tensor:
     """Return each output's divergences, shape (C, features), in proportion to
 
-        ρ + min(φπ/2 + 0.1, 3π, 10ρ).
+        ρ* + min(φπ*/2 + 0.1, 3π, 10ρ*).
 
     ρ is the share of the reliance, and φ the held-out fidelity. π is the share of the projection's divergence, times
-    n/p where the rows are too few to determine the effects. The total stays the projection's, but is at least
-    var(m) / 2 mean(var f), the divergence of the mean m as a whole.
+    n/p where the rows are too few to determine the effects. A star means that each cluster has its joint weight. The
+    total stays the projection's, but is at least var(m) / 2 mean(var f), the divergence of the mean m as a whole.
     """
-    rho = _shares((reliance.by_output * reliance.cluster_factors()).T.cpu())
-    pi = _shares(projected) * min(sample.n_rows / int(sample.columns.varies.sum()), 1)
+    factors = reliance.cluster_factors().T.cpu()
+    determined = min(sample.n_rows / int(sample.columns.varies.sum()), 1)
+    rho = _shares(reliance.by_output.T.cpu() * factors)
+    strong = fidelity[:, None] * determined * _shares(projected * factors) / 2 + _FAINT_SHARE
+    added = torch.minimum(strong, _FAINT_WEIGHT * determined * _shares(projected))
     is_known = reliance.measured.cpu() & rho.any(1, keepdim=True)
-    added = torch.minimum(fidelity[:, None] * pi / 2 + _FAINT_SHARE, _FAINT_WEIGHT * pi)
     added = torch.where(is_known, added.minimum(_MOST_GAIN * rho), added)
     mean, factor = sample.moments.mean, sample.moments.factor
     posterior_variance = torch.linalg.vector_norm(factor, dim=(1, 2)).square() / mean.shape[1]

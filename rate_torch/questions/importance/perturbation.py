@@ -69,9 +69,11 @@ class Perturbation:
         self.scale = columns.scale
         n, p = X.shape
         self.effort = min(max(_CELLS / (_PAIRS * p), 0.25), 1)
-        direction = self._uniform(p) * self.scale
-        keys = torch.cat([(block - columns.mean) @ direction for block in X.split(block_length(p))])
-        order = keys.argsort()[self._uniform(n).argsort()]
+        shuffled = self._uniform(n).argsort()
+        direction = self._uniform(p)[columns.varies.cumsum(0) - 1] * self.scale
+        keys = torch.cat([block.double() @ direction for block in X.split(block_length(p))])
+        order = keys.argsort()[shuffled]
+        self.generator.manual_seed(explainer.sampling.seed + 1)  # so that constant columns change nothing
         self.replacer = Replacer(explainer, N_DRAWS, X[order[: int(self.effort * _ROWS)]])
         self.rows = self.replacer.rows
         n_pairs = max(int(self.effort * _PAIRS), min(n, 4 * _CELLS // p))

@@ -1,5 +1,6 @@
 """How much the model relies on each feature, for the fewest evaluations that will tell."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,16 +14,15 @@ from rate_torch.engine.explainer import Explainer
 from rate_torch.engine.replacing import AlteredRowsError
 from rate_torch.linalg.design import standardised
 from rate_torch.linalg.tolerances import TINY
+from rate_torch.questions.importance.first_order import FirstOrder
 from rate_torch.questions.importance.perturbation import Perturbation, Tally
 
 #: Up to this many features are all replaced one by one. Of more, that is done to half as many leaders.
 _ONE_BY_ONE = 64
 
 #: Pairs of rows for a first look at a set, for the second look at all sets together, and for a cluster.
-_FIRST_PAIRS, _SECOND_PAIRS, _CLUSTER_PAIRS = 32, 2048, 256
+_FIRST_PAIRS, _SECOND_PAIRS, _CLUSTER_PAIRS = 32, 2048, 384
 
-#: The rows at which gradients are taken, shared among any outputs beyond four.
-_GRADIENT_ROWS = 256
 
 #: A block of features is split in this many parts when it holds this share of all reliance that its gradients miss.
 _PARTS, _MISSED = 4, 0.003
@@ -87,20 +87,21 @@ class _Survey:
         self.sets = self.features.sets.to(X.device)
         self.variances = sample.columns.sd.square()
         self.ask = Perturbation(explainer, X, sample.columns)
-        self.n_outputs = self.ask.replacer.values.shape[2]
+        self.differs = self.sets.sums(self.ask.distances.sum(0)) > 0
 
     def run(self) -> Reliance:
         ask, everything = self.ask, torch.arange(self.sets.count, device=self.variances.device)
         many = len(everything) > _ONE_BY_ONE
         explains = self._explained()
-        estimate, slopes = self._from_gradients() if many or self.embeds else self._nothing()
+        line = FirstOrder(ask, self.sets, self.variances, wanted=many or self.embeds)
+        estimate = line.reliance
         leaders = everything
         if many:
             tops = (estimate.sum(1).topk(_ONE_BY_ONE * 3 // 8), explains.topk(_ONE_BY_ONE // 8))
             leaders = torch.cat([top.indices for top in tops]).unique()
         tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
         estimate[leaders] = tally.reliance
-        found = self._search_blocks(estimate, leaders)
+        found = self._search_blocks(estimate, leaders, line)
         if len(found):
             leaders = torch.cat([leaders, found]).unique()
             tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
@@ -115,10 +116,10 @@ class _Survey:
             raise AlteredRowsError("it gives the same values whatever the rows hold")
         root_variance = torch.zeros_like(explains).index_copy_(0, leaders, tally.root_variance)
         has_posterior = torch.isin(everything, leaders) & (tally.by_draw.shape[1] > 1)
-        measured = (self._by_feature(ask.distances.sum(0)) > 0) | (estimate.sum(1) > 0)
+        measured = self.differs | (estimate.sum(1) > 0)
         clusters = self._clusters(estimate.sum(1))
-        joint = ask.tally(self._masks(clusters), int(ask.effort * _CLUSTER_PAIRS / max(len(clusters) / 4, 1) ** 0.5))
-        codes = (slopes == 0) & (ask.rows == ask.rows.floor()).all(0) & self.embeds
+        joint = ask.tally(self._masks(clusters), math.ceil(ask.effort * _CLUSTER_PAIRS / max(len(clusters), 1) ** 0.5))
+        codes = line.is_flat & (ask.rows == ask.rows.floor()).all(0) & self.embeds
         variance = float(ask.replacer.values.mean(0).double().var(0).sum())
         return Reliance(
             estimate,
@@ -130,12 +131,6 @@ class _Survey:
             joint,
             explains,
             codes.nonzero()[:, 0].tolist(),
-        )
-
-    def _by_feature(self, values: Tensor) -> Tensor:
-        """Add up the last axis within each feature's columns."""
-        return values.new_zeros(*values.shape[:-1], self.sets.count).index_add_(
-            -1, self.sets.owner, values[..., self.sets.column]
         )
 
     def _masks(self, blocks: Iterable[Tensor | list[int]]) -> Tensor:
@@ -156,37 +151,14 @@ class _Survey:
         r2 = (f.T @ standardised(self.ask.rows.double()) / max(len(f) - 1, 1)).square().amax(0)
         return r2.new_zeros(self.sets.count).scatter_reduce_(0, self.sets.owner, r2[self.sets.column], "amax")
 
-    def _nothing(self) -> tuple[Tensor, Tensor]:
-        return self.variances.new_zeros(self.sets.count, self.n_outputs), torch.zeros_like(self.variances)
-
-    def _from_gradients(self) -> tuple[Tensor, Tensor]:
-        """Return R to first order, Σ_j E g_j² var(x_j), and each column's E g_j². Without gradients both are 0.
-
-        A group's value is corrected for its columns' correlations by E (Σ g_j d_j)² / E Σ (g_j d_j)².
-        """
-        ask = self.ask
-        n_rows = min(max(_GRADIENT_ROWS * 4 // max(self.n_outputs, 4), _FIRST_PAIRS), len(ask.rows))
-
-        def summary(gradient: Tensor, rows: slice) -> Tensor:
-            changes = gradient * ask.steps[rows]
-            together, apart = self._by_feature(changes).square().sum(0), self._by_feature(changes.square().sum(0))
-            return torch.cat([together, apart, gradient.square().sum(0) / n_rows])
-
-        sums = ask.replacer.gradients(n_rows, summary)
-        if sums is None:
-            return self._nothing()
-        together, apart, slopes = sums.tensor_split([self.sets.count, 2 * self.sets.count], 1)
-        estimate = self._by_feature(slopes * self.variances) * torch.where(apart > 0, together / apart, 1)
-        return estimate.T.contiguous(), slopes.sum(0)
-
-    def _search_blocks(self, estimate: Tensor, leaders: Tensor) -> Tensor:
+    def _search_blocks(self, estimate: Tensor, leaders: Tensor, line: FirstOrder) -> Tensor:
         """Test the other features in blocks, and split those that hold more than expected (adaptive group testing).
 
         It corrects ``estimate``, and returns the single features that it arrives at. Those in which nothing has been
         seen so far are one block, on many pairs, since they may act in few rows.
         """
         totals = estimate.sum(1)
-        unseen = (totals == 0).nonzero()[:, 0]
+        unseen = ((totals == 0) & self.differs).nonzero()[:, 0]
         order = totals.argsort(descending=True, stable=True)
         rest = order[(totals[order] > 0) & ~torch.isin(order, leaders)]
         blocks = [block for block in (unseen, *rest.tensor_split(2 * _PARTS)) if len(block)]
@@ -197,7 +169,7 @@ class _Survey:
             scale = max(scale, joint.sum())
             parts: list[Tensor] = []
             for block, own in zip(blocks, joint, strict=True):
-                expected = totals[block].sum()
+                expected = totals[block].sum().maximum(line.joint(block))
                 if own.sum() > _PARTS * expected + _MISSED * scale and len(block) > 1:
                     parts += [part for part in block.tensor_split(_PARTS) if len(part)]
                 elif own.sum() > _PARTS * expected:

@@ -107,7 +107,7 @@ class Scorer:
     def _measures(self, reliance: Reliance, effect_variance: Tensor) -> dict[str, Any]:
         """Return the members on reliance. Where no draws were evaluated, the linear effects' variance serves."""
         sets, clusters = self.features.sets, reliance.clusters
-        linear = effect_variance.new_zeros(sets.count).index_add_(0, sets.owner, effect_variance[sets.column])
+        linear = sets.sums(effect_variance)
         own = reliance.root_variance.cpu() + linear * ~reliance.has_posterior.cpu()
         joint = reliance.joint.root_variance.cpu()
         if reliance.joint.by_draw.shape[1] == 1:
