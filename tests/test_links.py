@@ -163,3 +163,11 @@ def test_a_compiled_network_gives_the_result_of_the_plain_one(wrap):
     assert_close(rt.explain(wrap(compiled), X).kld, expected)
     network.compile(backend="eager")
     assert_close(rt.explain(wrap(network), X).kld, expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_scripted_members_are_evaluated_in_eval_mode_and_left_training():
+    members = [trained(mlp()) for _ in range(2)]
+    scripted = [torch.jit.script(member) for member in members]
+    assert_close(rt.draw(Ensemble(scripted), X), rt.draw(Ensemble(members), X))
+    assert all(part.training for part in scripted[0].modules())

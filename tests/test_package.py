@@ -43,8 +43,10 @@ def test_the_demo_prints_accuracy_and_ranking_and_saves_its_plot(tmp_path):
         name: abs(roc_auc_score(data.target, x) - 0.5) for name, x in zip(data.feature_names, data.data.T, strict=True)
     }
     best = sorted(alone, key=alone.get)[-12:]
-    leaders = re.findall(r"^([a-z ]+?) +0\.\d{4}", run.output, re.MULTILINE)
-    assert len(set(leaders) & set(best)) >= 7  # a random ranking passes 2% of the time
+    rows = re.findall(r"^( *)([a-z ]+?)(?: \+ \d+ more)? +(0\.\d{4})", run.output, re.MULTILINE)
+    leaders = [name for _, name, _ in rows[1:5]]
+    assert all(indent for indent, _, _ in rows[1:5]), "a cluster leads"
+    assert all(name in best and re.search("radius|perimeter|area", name) for name in leaders), "that of the sizes"
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -273,3 +273,12 @@ def test_altered_rows_may_leave_the_models_domain():
     result = rt.explain(uncertain(lambda x: (x[1] - x[0]).log()), X)
     assert (result.reliance[:2] > 0.1).all()
     assert result.rate[2] == 0
+
+
+def test_a_report_of_categories_alone(tmp_path):
+    codes = torch.randint(5, (200, 2))
+    levels = normal(30, 5) / 9 + torch.arange(5) % 2
+    result = rt.explain(lambda parts, n_draws: levels[:, parts[0]], tuple(codes.T))
+    result.to_html(tmp_path / "report.html")
+    assert (result.rate.tolist(), len(result.effects())) == ([1, 0], 0)
+    assert "Reliance" in (tmp_path / "report.html").read_text()

@@ -202,3 +202,20 @@ def test_the_baselines_and_quality_control():
         "Pass covariates=", lambda: model.predict(X[:, 1:]), lambda: model.predict(X[:, 1:], covariates=X[:, :1])
     )
     assert (predicted - F).square().mean() < 0.1
+
+
+def test_text_becomes_a_category():
+    table = TABLE.assign(x3=list("ab") * 40)
+    result = follow(
+        r"astype\('category'\)", lambda: rt.rate(DRAWS, table), lambda: rt.rate(DRAWS, table.astype({"x3": "category"}))
+    )
+    assert (result.top(1), result.categorical) == (["x0"], ("x3",))
+
+
+def test_an_argument_for_each_row_goes_in_x():
+    def model(x, group, y=None):
+        pyro.sample("y", dist.Normal(x @ weights() + torch.arange(3.0)[group], 1).to_event(1), obs=y)
+
+    group = torch.arange(80) % 3
+    wrong = explained(lambda: functools.partial(model, group=group), samples=SAMPLES)
+    assert follow("X as a tuple", wrong, explained(lambda: model, (X, group), samples=SAMPLES)).reliance[4] > 0.05

@@ -54,8 +54,8 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
         text = list(values.select_dtypes(exclude=["number", "bool"]).columns)
         if text:
             raise ValueError(
-                f"{name} has columns that are not numeric: {text}. Drop them, or make each a category with "
-                "astype('category'), which the model then gets as codes."
+                f"{name} has columns that are not numeric: {text}. Drop them, or one-hot encode each and score its "
+                "columns together with groups=. explain() and rate() also take them after astype('category')."
             )
     try:
         array = np.asarray(values)

@@ -73,7 +73,8 @@ def evaluating(modules: Sequence[nn.Module]) -> Iterator[None]:
     finally:
         hook.remove()
         for part, attributes in originals.items():
-            vars(part).clear()
+            for added in vars(part).keys() - attributes.keys():
+                del vars(part)[added]
             vars(part).update(attributes)
             part.training = flags[part]  # TorchScript keeps it apart
 

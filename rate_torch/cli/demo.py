@@ -29,11 +29,13 @@ def demo(
     from rate_torch.views.figures import file_axes
 
     data = load_breast_cancer()
-    X, y = torch.tensor(data.data, dtype=torch.float32), torch.tensor(data.target)
+    X = torch.tensor(data.data, dtype=torch.float32)
+    y = torch.tensor(data.target)
     say(f"Wisconsin breast cancer data: {len(X)} biopsies, {X.shape[1]} measurements of their cell nuclei")
     with seeded(seed), step("Training") as progress:
         held_out, train = torch.randperm(len(X)).tensor_split([len(X) // 4])
-        model, callback = BayesianMLP(X.shape[1], task="classification"), RATECallback(names=data.feature_names)
+        model = BayesianMLP(X.shape[1], task="classification")
+        callback = RATECallback(names=data.feature_names)
         loader = DataLoader(TensorDataset(X[train], y[train]), batch_size=64, shuffle=True)
         train_quietly(model, loader, epochs * len(loader), X.device, progress, callback)
 

@@ -57,10 +57,13 @@ def fit(
         study = load_study(
             StudyRequest(data, target, pheno, groups, maf, covariates or (), exclude or (), categorical or ())
         )
-        n, p, n_classes = len(study.X), study.X.shape[1], len(study.classes)
+        n = len(study.X)
+        p = study.X.shape[1]
+        n_classes = len(study.classes)
         kind, reason = (model.value, "--model asked for it") if model else choose_model(n, p, n_classes)
         study = study.prepared(place, standardise=method == "paper", in_memory=kind not in KERNEL_MODELS)
-        y, fixed = study.y.to(place), None
+        y = study.y.to(place)
+        fixed = None
         if method == "paper":
             study.notes.append("Standardised the features, as the paper does, so effects are per standard deviation.")
         if study.covariates:

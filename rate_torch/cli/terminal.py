@@ -78,7 +78,8 @@ class Folder:
     """The output folder. Making one checks, before any work, that its files may be written."""
 
     def __init__(self, path: Path, names: Iterable[str], force: bool) -> None:
-        self.path, self.names = path, list(names)
+        self.path = path
+        self.names = list(names)
         existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK) or any((path / n).is_dir() for n in self.names):
             raise ValueError(f"Cannot write results to {path}. Choose a folder that you may write to with --out.")

@@ -36,7 +36,8 @@ def variance(
         from rate_torch.models.covariates import Covariates
         from rate_torch.views.tables import write_csv
 
-        place, grouping = device_named(device), [shared] if shared else []
+        place = device_named(device)
+        grouping = [shared] if shared else []
         extras = [*(covariates or ()), *grouping], exclude or (), [*(categorical or ()), *grouping]
         study = load_study(StudyRequest(data, target, pheno, None, maf, *extras))
         if len(study.classes) > 2:

@@ -46,7 +46,8 @@ class _Union:
         fixed = share >= 1 - effects.slack
         self.fixed = torch.linalg.qr((axes[fixed] * self.sd).T).Q
         # Along the other axes R fixes nothing alone, but does so more readily together with S.
-        self.loose, self.stretch = axes[~fixed], (1 - share[~fixed]).rsqrt() - 1
+        self.loose = axes[~fixed]
+        self.stretch = (1 - share[~fixed]).rsqrt() - 1
         self.whitened_mean = effects.coordinates / self.sd
 
     def kld(self, columns: Tensor) -> Tensor:
@@ -77,7 +78,8 @@ class _Union:
 
     def _shape_change(self, rows: Tensor) -> Tensor:
         """Return tr M − size − log det M for M = Σ_SS Λ_SS on the union: what S5 has and S6 leaves out."""
-        given, added = (self.rows * self.sd, self.rows / self.sd), (rows * self.sd, rows / self.sd)
+        given = (self.rows * self.sd, self.rows / self.sd)
+        added = (rows * self.sd, rows / self.sd)
 
         def trace(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tensor:
             return ((first[0] @ second[0].mT) * (first[1] @ second[1].mT)).sum((-2, -1))

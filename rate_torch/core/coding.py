@@ -26,7 +26,8 @@ class Coding:
         """Take the levels from the rows X, and use the columns that the mask ``kept`` marks."""
         plain = kept.clone()
         most = max(min(_MAX_LEVELS // max(len(categorical), 1), len(X) // 2), 2)
-        sources, levels = [], [torch.zeros(0, dtype=X.dtype, device=X.device)]
+        sources = []
+        levels = [torch.zeros(0, dtype=X.dtype, device=X.device)]
         for j in categorical:
             plain[j] = False
             if kept[j]:

@@ -52,7 +52,9 @@ class TallForm:
         gram = _bordered(self.gram, sums.term_gram[c])
         cross = torch.cat([sums.cross[c], sums.term_cross[c]], 1)
         cross += (sums.offsets[c] - removed)[:, None] * gram[0]
-        totals, gram, cross = gram[0, 1:], gram[1:, 1:], cross[:, 1:]
+        totals = gram[0, 1:]
+        gram = gram[1:, 1:]
+        cross = cross[:, 1:]
         if self.method.centres:  # the sample could only estimate the columns' means and scales
             scale = torch.ones_like(totals)
             scale[: len(self.scaling.scale)] = self.scaling.scale / sums.origin.scale
@@ -87,7 +89,8 @@ class WideForm:
         self.n_rows = linear.design.n_rows
 
     def levels(self, c: int) -> tuple[Tensor, Tensor]:
-        mean, factor = self.moments.mean[c], self.moments.factor[c]
+        mean = self.moments.mean[c]
+        factor = self.moments.factor[c]
         blocks = (mean[None], *factor.split(block_length(self.n_rows)))
         norms = torch.cat([torch.linalg.vector_norm(block - block.mean(1, keepdim=True), dim=1) for block in blocks])
         return torch.cat([mean.mean()[None], factor.mean(1)]), norms.square() / self.n_rows

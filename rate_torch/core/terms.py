@@ -48,7 +48,8 @@ class Term:
             x: Their values, shape (B, n, k).
             fences: Shape (B, 2, k).
         """
-        n, k = x.shape[1], 1 + x.shape[2]
+        n = x.shape[1]
+        k = 1 + x.shape[2]
         knots = [_knots(own.clamp(*ends)[:, 0]) if k == 2 else None for own, ends in zip(x, fences, strict=True)]
         raw = torch.stack(list(map(_raw_columns, x, fences, knots)))
         moments = raw.mT @ raw / n
@@ -78,7 +79,8 @@ def term_columns(terms: Sequence[Term], X: Matrix, scaling: Scaling) -> Tensor:
 
 def fences_of(ordered: Tensor) -> Tensor:
     """Return the fences (2, columns) of sorted values (columns, n). A column that is mostly one value has none."""
-    lower, upper = ordered[:, ordered.shape[1] // 4], ordered[:, -1 - ordered.shape[1] // 4]
+    lower = ordered[:, ordered.shape[1] // 4]
+    upper = ordered[:, -1 - ordered.shape[1] // 4]
     reach = torch.where(upper - lower > DEPENDENCE, _FENCE * (upper - lower), torch.inf)
     return torch.stack([lower - reach, upper + reach])
 

@@ -72,7 +72,8 @@ def simulate_network(n_nodes: int = 50, n: int = 250, *, seed: int = 0) -> Netwo
     """
     if n_nodes < 5:
         raise ValueError(f"n_nodes must be at least 5, to hold twice as many edges, but is {n_nodes}.")
-    generator, n_edges = torch.Generator().manual_seed(seed), 2 * n_nodes
+    generator = torch.Generator().manual_seed(seed)
+    n_edges = 2 * n_nodes
     pairs = torch.triu_indices(n_nodes, n_nodes, 1)
     parents, children = pairs[:, torch.randperm(pairs.shape[1], generator=generator)[:n_edges]]
     curved = torch.arange(n_edges) >= round(0.48 * n_edges)

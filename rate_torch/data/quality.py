@@ -110,7 +110,8 @@ def impute(X: Array | Cleaned, families: Array | None = None) -> Cleaned:
     tensor([2.], dtype=torch.float64)
     """
     data = Cleaned.of(X)
-    n, empty = len(data.X), data.X.isnan().all(0)
+    n = len(data.X)
+    empty = data.X.isnan().all(0)
     codes = torch.full((n,), -1) if families is None else group_codes(families, n, "families")
     slots = (codes + 1).to(data.X.device)  # slot 0 gathers the rows without a family, and is never used
     parts, n_missing, n_by_family = [], 0, 0
@@ -149,11 +150,15 @@ def prune(X: Array | Cleaned, max_r2: float = 0.99, *, window: int | None = None
     require_count("window", window)
     if not 0 < max_r2 <= 1:
         raise ValueError(f"max_r2 is a squared correlation, above 0 and at most 1, but is {max_r2}.")
-    design, p = design_of(data.X), len(data.names)
-    reach, limit = window or p, design.n_rows * (max_r2 - 1e-12) ** 0.5
-    alive, reasons = torch.ones(p, dtype=torch.bool, device=data.X.device), {}
+    design = design_of(data.X)
+    p = len(data.names)
+    reach = window or p
+    limit = design.n_rows * (max_r2 - 1e-12) ** 0.5
+    alive = torch.ones(p, dtype=torch.bool, device=data.X.device)
+    reasons = {}
     for index in torch.arange(p, device=alive.device).split(_PRUNE_BLOCK):
-        start, block = int(index[0]), design.columns(index)
+        start = int(index[0])
+        block = design.columns(index)
         earlier = alive[max(start - reach, 0) : start].nonzero()[:, 0] + max(start - reach, 0)
         links: list[tuple[int, int]] = []
         for others in (*earlier.split(_PRUNE_BLOCK), index):

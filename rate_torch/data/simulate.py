@@ -105,12 +105,10 @@ def simulate_trait(
         return max(variance, 0) ** 0.5 / (float(part.std()) or 1)
 
     causal = varying[normal(len(varying)).argsort()[: sum(group_sizes)]]
-    markers, beta, gamma, noise = (
-        design.columns(causal),
-        normal(len(causal)),
-        normal(*group_sizes),
-        normal(design.n_rows),
-    )
+    markers = design.columns(causal)
+    beta = normal(len(causal))
+    gamma = normal(*group_sizes)
+    noise = normal(design.n_rows)
     first, second = markers.split(list(group_sizes), 1)
     beta *= scale(markers @ beta, rho * h2)
     gamma *= scale((first @ gamma * second).sum(1), (1 - rho) * h2)

@@ -64,14 +64,16 @@ class Replacer:
             before = self.f(self.rows[batch.row]) if self.in_pairs else self.values[:, batch.row]
             try:
                 after = self.f(batch.applied())
-            except ValueError:  # such as a distribution's check of its parameters
+            except (MemoryError, torch.cuda.OutOfMemoryError):
+                raise
+            except Exception:  # such as a distribution's check of its parameters, or an index out of range
                 after = torch.full_like(before, torch.nan)
             return summary((after - before).double())
 
         summaries = self._joined(summarised, len(swaps), axis=0)
         failed = ~summaries.reshape(len(swaps), -1).isfinite().all(1)
         if 2 * failed.sum() > len(swaps):
-            raise AlteredRowsError("it has no finite value at most of the altered rows")
+            raise AlteredRowsError("it fails or has no finite value at most of the altered rows")
         summaries[failed] = 0
         return summaries
 
@@ -84,7 +86,7 @@ class Replacer:
                 with torch.enable_grad():
                     totals = self.f(x.requires_grad_()).mean(0).sum(0)
                     return torch.stack([torch.autograd.grad(total, x, retain_graph=True)[0] for total in totals], 1)
-            except (RuntimeError, TypeError, ValueError, IndexError):  # NumPy, indices, or a step with no backward
+            except Exception:  # NumPy, indices, or a step with no backward
                 return x.new_full((len(x), self.values.shape[2], x.shape[1]), torch.nan)
 
         gradients = self._joined(at, n_rows, axis=0)

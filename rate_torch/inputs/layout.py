@@ -42,7 +42,9 @@ class Layout:
     levels: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     device: torch.device | None = None
 
-    def arguments(self, function: Callable[..., Any], rows: Tensor) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments(
+        self, function: Callable[..., Any], rows: Tensor, **options: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the parts one by one, or as one tuple or dict if that is all that the function takes."""
         if not self.parts:
             return (rows,), {}
@@ -54,12 +56,12 @@ class Layout:
             for block, part in zip(blocks, self.parts, strict=True)
         )
         if self.keys is None:
-            return (values, {}) if _accepts(function, *values) else ((values,), {})
+            return (values, {}) if _accepts(function, *values, **options) else ((values,), {})
         named = dict(zip(self.keys, values, strict=True))
-        return ((), named) if _accepts(function, **named) else ((named,), {})
+        return ((), named) if _accepts(function, **named, **options) else ((named,), {})
 
     def call(self, function: Callable[..., Any], rows: Tensor, **options: Any) -> Any:
-        args, kwargs = self.arguments(function, rows)
+        args, kwargs = self.arguments(function, rows, **options)
         try:
             return function(*args, **kwargs, **options)
         except TypeError as error:
@@ -111,7 +113,8 @@ def packed(X: Any) -> tuple[Tensor, Layout]:
             raise ValueError(
                 f"Every part of X must have the same rows, but X[{key!r}] has shape {tuple(values.shape)}."
             )
-        start, width = len(labels), values.shape[1:].numel()
+        start = len(labels)
+        width = values.shape[1:].numel()
         is_code = not values.is_floating_point()
         categorical += tuple(start + j for j in (range(width) if is_code and values.ndim < 3 else own))
         labels += column_names(given) or [_label(key, start, j, width) for j in range(width)]

@@ -79,7 +79,8 @@ def _plink(path: Path) -> Genotypes:
     stem = path.with_suffix("") if path.exists() or path.suffix in (".bed", ".bim", ".fam") else path
     bed = Path(f"{stem}.bed")
     require_file(bed, None)
-    samples, bim = _fam(Path(f"{stem}.fam")), _fields(Path(f"{stem}.bim"), 6)
+    samples = _fam(Path(f"{stem}.fam"))
+    bim = _fields(Path(f"{stem}.bim"), 6)
     with bed.open("rb") as file:
         if file.read(3) != b"\x6c\x1b\x01" or bed.stat().st_size != 3 + math.ceil(len(samples) / 4) * len(bim):
             raise ValueError(
@@ -147,7 +148,8 @@ def _bimbam(path: Path) -> Genotypes:
     def beside(suffix: str) -> Path | None:
         return next((p for ending in ("", ".gz") if (p := path.with_name(stem + suffix + ending)).exists()), None)
 
-    samples, names = pd.DataFrame(index=range(1, calls.shape[1] + 1)), [row[0] for row in rows]
+    samples = pd.DataFrame(index=range(1, calls.shape[1] + 1))
+    names = [row[0] for row in rows]
     for companion, read in ((beside(".fam"), _fam), (beside(".pheno.txt"), lambda p: _traits(_fields(p, 1)))):
         if companion is not None:
             table = read(companion)
@@ -166,7 +168,9 @@ def cross_in(table: pd.DataFrame, path: Path) -> Genotypes | None:
     if len(table) < 4 or not pd.api.types.is_string_dtype(table.iloc[:, -1]):
         return None
     head = table.head(12).to_numpy(object).astype(str)
-    first, second, rest = pd.Series(head[0]), pd.Series(head[1]), pd.Series(head[2:].ravel())
+    first = pd.Series(head[0])
+    second = pd.Series(head[1])
+    rest = pd.Series(head[2:].ravel())
     coded = rest.str.fullmatch(r"[A-Z]{1,2}|-|not [A-Z]{2}|").to_numpy(bool).reshape(head[2:].shape).all(axis=0)
     called = (np.char.isupper(head[2:]) & (head[2:] != "NA")).any(axis=0)
     if (first.str.fullmatch(r"(?i:chr)?\d+[A-Za-z]?").to_numpy(bool) & coded & called).sum() < 2:

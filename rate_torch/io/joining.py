@@ -36,18 +36,22 @@ def join_phenotypes(samples: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, ND
     key = _id_column(samples) if samples.shape[1] else None
     if key is None:
         raise ValueError("The data has no sample ids, so --pheno cannot be joined to it. Add a column named id.")
-    ours, table = _ids(samples, key), read_table(path)
+    ours = _ids(samples, key)
+    table = read_table(path)
     their_key = _id_column(table, set(ours))
     if their_key is None:
         raise ValueError(f"{path} has no sample ids. Add a column named id.")
-    theirs, notes = _ids(table, their_key), []
+    theirs = _ids(table, their_key)
+    notes = []
     family = next((name for name in table.columns if name.lower().lstrip("#") == "fid"), None)
     if ours.duplicated().any() and family is not None and "FID" in samples:  # PLINK's ids are unique within a family
-        ours, theirs = _ids(samples, "FID") + " " + ours, _ids(table, family) + " " + theirs
+        ours = _ids(samples, "FID") + " " + ours
+        theirs = _ids(table, family) + " " + theirs
     copies = table.duplicated([name for name in table.columns if name or name == their_key]) & theirs.duplicated()
     if copies.any():
         notes.append(f"{path.name} repeats the rows of {listed(theirs[copies].unique().tolist())}. Each counts once.")
-        table, theirs = table[~copies], theirs[~copies]
+        table = table[~copies]
+        theirs = theirs[~copies]
     for ids, other, where in ((ours, theirs, "the data"), (theirs, ours, str(path))):
         if repeated := ids[ids.duplicated() & ids.isin(other)].unique().tolist():
             raise ValueError(f"These ids stand in several rows of {where}: {listed(repeated)}. Keep one row for each.")
@@ -77,7 +81,9 @@ def read_groups(path: Path, features: Collection[str]) -> tuple[dict[str, list[s
     others = [j for j in (headed if cells.shape[1] > 2 else range(cells.shape[1])) if j != side]
     if len(others) != 1:
         raise ValueError(f"{path} must have two columns, a feature and its group, or a column named group.")
-    found, members, names = known.iloc[:, side], cells.iloc[:, side], as_labels(cells.iloc[:, others[0]])
+    found = known.iloc[:, side]
+    members = cells.iloc[:, side]
+    names = as_labels(cells.iloc[:, others[0]])
     if not found.any():
         raise ValueError(f"No feature in {path} is in the data, whose features include {list(features)[:3]}.")
     groups = {str(name): group.tolist() for name, group in members[found].groupby(names[found], sort=False)}

@@ -35,7 +35,8 @@ class Markers(ColumnSource):
     @classmethod
     def filtered(cls, genotypes: Genotypes, samples: NDArray[Any], min_maf: float) -> tuple["Markers", list[str]]:
         """Return the markers whose minor allele frequency is above the minimum, and what was done, in words."""
-        everything, n_missing = np.arange(len(genotypes.markers)), 0
+        everything = np.arange(len(genotypes.markers))
+        n_missing = 0
         kept = np.zeros(len(everything), bool)
         for index in np.array_split(everything, len(everything) // block_length(len(samples)) + 1):
             block = torch.from_numpy(genotypes.read(samples, index))

@@ -138,9 +138,11 @@ def _with_odd_rows(table: pyarrow.Table, odd: dict[int, list[str]], path: Path) 
 
     Returns the table, and the place in the file of each of its rows.
     """
-    width, rows = table.num_columns, np.setdiff1d(np.arange(len(table) + len(odd)) + 1, list(odd))
+    width = table.num_columns
+    rows = np.setdiff1d(np.arange(len(table) + len(odd)) + 1, list(odd))
     used = rows[np.any([column.to_numpy() != "" for column in table.columns[-2:]], axis=0)]
-    first, header = used[0] if len(used) else 0, 0
+    first = used[0] if len(used) else 0
+    header = 0
     for number, row in odd.items():
         if number > first and any(cell.strip() for cell in row):
             raise ValueError(

@@ -83,12 +83,15 @@ def load_study(request: StudyRequest, *, need_header: bool = True) -> Study:
         table = _table(request.data, need_header)
         genotypes = cross_in(table, request.data)
     table = table if genotypes is None else genotypes.samples
-    notes, used, key = list(genotypes.notes if genotypes else ()), np.arange(len(table)), None
+    notes = list(genotypes.notes if genotypes else ())
+    used = np.arange(len(table))
+    key = None
     # The data's own columns, and every column that an option may name.
     own = described = {str(name): column for name, column in table.items()}
     if request.pheno is not None:
         joined, matched, key, join_notes = join_phenotypes(table, request.pheno)
-        notes, used = notes + join_notes, used[matched]
+        notes = notes + join_notes
+        used = used[matched]
         own = {name: column[matched] for name, column in own.items()}
         described = own | {str(name): column for name, column in joined.items()}
     if request.target is not None and not described.keys() - {"IID"}:
@@ -103,7 +106,8 @@ def load_study(request: StudyRequest, *, need_header: bool = True) -> Study:
         values = as_labels(described[name]) if name in categorical else parsed(described[name])
         return _without_plink_code(values) if genotypes else values
 
-    study, known = Study(torch.empty(0), [], {}, notes), np.ones(len(used), bool)
+    study = Study(torch.empty(0), [], {}, notes)
+    known = np.ones(len(used), bool)
     if request.target is not None:
         study.target = find_column(request.target, described, "--target")
         excluded.add(study.target)
@@ -120,7 +124,8 @@ def load_study(request: StudyRequest, *, need_header: bool = True) -> Study:
         X, quality = Markers.filtered(genotypes, used[known], request.min_maf)
         study.X = X = replace(X, kept=X.kept[~genotypes.markers.index[X.kept].isin(excluded)])
         places = genotypes.markers.iloc[X.kept]
-        study.names, study.positions = places.index.tolist(), places if places["chromosome"].notna().any() else None
+        study.names = places.index.tolist()
+        study.positions = places if places["chromosome"].notna().any() else None
         notes += quality
     if request.groups is not None:
         _add_groups(study, request.groups)
@@ -149,7 +154,8 @@ def _without_plink_code(values: pd.Series) -> pd.Series:
 
 def _set_target(study: Study, values: pd.Series) -> NDArray[Any]:
     """Store the target's known values, and return which rows have one."""
-    known, name = values.notna().to_numpy(bool), study.target
+    known = values.notna().to_numpy(bool)
+    name = study.target
     if not known.all():
         study.notes.append(f"Dropped {(~known).sum():,} of {len(known):,} rows with no value of {name}.")
     values = values[known]
@@ -165,7 +171,8 @@ def _set_target(study: Study, values: pd.Series) -> NDArray[Any]:
         raise ValueError(
             f"The target {name!r} is text with {len(levels):,} different values, which is too many classes."
         )
-    study.y, study.classes = torch.tensor(codes), [f"{v:g}" if isinstance(v, float) else v for v in levels]
+    study.y = torch.tensor(codes)
+    study.classes = [f"{v:g}" if isinstance(v, float) else v for v in levels]
     return known
 
 

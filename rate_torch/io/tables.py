@@ -43,7 +43,8 @@ def _with_header(cells: pd.DataFrame, path: Path, need_header: bool) -> pd.DataF
     if not is_header.any():
         raise ValueError(f"{path} has no header row that names its columns.")
     start = int(is_header.argmax())
-    header, sample = pd.Series(head[start], dtype=str), pd.Series(head[start + 1 : start + 21].ravel(), dtype="string")
+    header = pd.Series(head[start], dtype=str)
+    sample = pd.Series(head[start + 1 : start + 21].ravel(), dtype="string")
     counts_up = header.tolist() in ([str(j) for j in range(k, k + len(header))] for k in (0, 1))
     if header.iloc[0] != "" and header.str.fullmatch(f"{_POINT}|{_COMMA}").all() and not counts_up:
         if need_header:
@@ -89,7 +90,8 @@ def as_labels(column: pd.Series) -> pd.Series:
 
 def find_column(wanted: str, names: Iterable[str], option: str) -> str:
     """Return the column that the user means, whatever its letter case and padding."""
-    names, wanted = list(names), " ".join(wanted.split())
+    names = list(names)
+    wanted = " ".join(wanted.split())
     matches = [wanted] if wanted in names else [name for name in names if name.casefold() == wanted.casefold()]
     if len(matches) == 1:
         return matches[0]

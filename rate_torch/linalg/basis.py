@@ -92,7 +92,8 @@ def wide_basis(design: Design, gram: Tensor) -> Basis:
             triangle = torch.linalg.qr(torch.cat([triangle, block.T]), mode="r").R
         U, d, _ = torch.linalg.svd(triangle.T, full_matrices=False)
         kept = d > max(cutoff**0.5 * float(d.median()), len(gram) * EPS * float(d[0]))
-        U, d = U[:, kept], d[kept]
+        U = U[:, kept]
+        d = d[kept]
     else:
         values, U = leading_eigen(gram, relative=cutoff)
         d = values.sqrt()

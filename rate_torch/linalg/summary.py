@@ -51,5 +51,6 @@ class Summary:
 def varying(low: Tensor, high: Tensor) -> Tensor:
     """Return whether each column, given its extremes, varies by more than rounding."""
     tolerance = input_rounding(low.dtype)
-    low, high = low.double(), high.double()
+    low = low.double()
+    high = high.double()
     return high - low > tolerance * torch.maximum(low.abs(), high.abs())

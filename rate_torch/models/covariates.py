@@ -11,7 +11,7 @@ from rate_torch._base.checks import require_finite
 from rate_torch.inputs.categories import one_hot
 from rate_torch.linalg.blocks import gram_of, leading_eigen
 from rate_torch.linalg.design import Scaling
-from rate_torch.linalg.tolerances import DEPENDENCE
+from rate_torch.linalg.tolerances import DEPENDENCE, precision
 
 
 class Covariates:
@@ -22,7 +22,8 @@ class Covariates:
     """
 
     def __init__(self, values: Any, n_rows: int, device: torch.device) -> None:
-        table, self.device = _table(values, n_rows), device
+        table = _table(values, n_rows)
+        self.device = device
         self.names = list(table.columns)
         text = table.select_dtypes(exclude=["number", "bool"])
         self.levels = {name: list(text[name].unique()) for name in text}
@@ -50,7 +51,7 @@ class Covariates:
 
     def adjusted(self, y: Tensor) -> Tensor:
         residual = self.removed_from(y - y.mean(0))
-        if (residual.std(0) < 1e-7 * y.std(0)).any():
+        if (residual.std(0) < precision(torch.float32) * y.std(0)).any():
             raise ValueError("The covariates explain all of y. Check that the target is not among them.")
         return residual
 

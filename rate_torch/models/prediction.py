@@ -23,5 +23,6 @@ def mixture_interval(f: Tensor, noise_sd: Tensor, level: float) -> Prediction:
     for _ in range(14):
         middle = (low + high) / 2
         below = torch.special.ndtr((middle[:, None] - f) / noise_sd).mean(1) < tails
-        low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+        low = torch.where(below, middle, low)
+        high = torch.where(below, high, middle)
     return Prediction(mean, *(mean + (low + high) / 2))

@@ -11,6 +11,7 @@ from rate_torch._base.arrays import Array
 from rate_torch.inputs.categories import group_codes
 from rate_torch.linalg.design import design_of
 from rate_torch.linalg.source import Matrix
+from rate_torch.linalg.tolerances import DEPENDENCE
 from rate_torch.models.gp.kernels import Kernel
 from rate_torch.models.inputs import require_dense, targets
 
@@ -70,10 +71,11 @@ def variance_components(X: Array | Matrix, y: Array, *, groups: Array | None = N
         kernels["group"] = ((codes[:, None] == codes) & (codes >= 0)).double().fill_diagonal_(1)
 
     n = len(K)
-    r, z = n / (n - 1), (y[known] - y[known].mean()) / y[known].std(correction=0)
+    r = n / (n - 1)
+    z = (y[known] - y[known].mean()) / y[known].std(correction=0)
     A = [_normalised(kernel) for kernel in kernels.values()]
     S = torch.stack([torch.stack([first.flatten() @ second.flatten() for second in A]) for first in A]) - r * n
-    if not S.isfinite().all() or torch.linalg.eigvalsh(S)[0] < 1e-10 * S.trace():
+    if not S.isfinite().all() or torch.linalg.eigvalsh(S)[0] < DEPENDENCE * S.trace():
         raise ValueError(
             f"The components {list(kernels)} cannot be told from each other and from noise in these data. There "
             "must be several distinct features, and any groups must be neither one for all rows nor one for each."

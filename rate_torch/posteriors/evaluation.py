@@ -9,10 +9,15 @@ from torch import Tensor
 
 from rate_torch._base.arrays import for_float64
 from rate_torch.inputs.rows import Selector, select
+from rate_torch.linalg.tolerances import precision
 from rate_torch.posteriors.base import Sampler
 
 #: Activations to aim for in one call, which keeps them in the CPU's cache. A GPU gets 64 times as many.
 _TILE = 2**21
+
+#: A row's output may move by this share of the outputs' sd, which cannot change a ranking, and by rounding: so many
+#: times the dtype's, and on a GPU that of products in TF32.
+_UNNOTICED, _ROUNDINGS, _TF32 = 0.02, 100, 1e-3
 
 
 def output_rows(output: Any, selector: Selector | None, n_rows: int) -> Tensor:
@@ -48,7 +53,8 @@ def over_draws(
         width: About how many activations one row has under one draw.
         rows: The number of rows to pass at a time, if the function needs a certain number.
     """
-    n_draws, vectorise = len(next(iter(draws.values()))), True
+    n_draws = len(next(iter(draws.values())))
+    vectorise = True
 
     def chunk(start: int, stop: int, x: Tensor) -> Tensor:
         nonlocal vectorise
@@ -63,7 +69,8 @@ def over_draws(
     def sampler(X: Tensor) -> Tensor:
         cells = max(_TILE * (1 if X.device.type == "cpu" else 64) // width, 1)
         # Products are quickest on many rows, but for large rows it pays more to share the first layers.
-        fewest, parts = min(max(2**17 // X[0].numel(), 16), 1024), []
+        fewest = min(max(2**17 // X[0].numel(), 16), 1024)
+        parts = []
         for x in X.split(rows or (max(cells // n_draws, fewest) if vectorise else len(X))):
             step = max(cells // len(x), 1)
             parts.append(torch.cat([chunk(t, min(t + step, n_draws), x) for t in range(0, n_draws, step)]))
@@ -76,8 +83,10 @@ def is_rowwise(function: Callable[[Tensor], Tensor], example: Tensor) -> bool:
     """Return whether a row's output stays the same when it moves to another place among other rows."""
     order = (len(example) - 1 - torch.arange(len(example), device=example.device)).clamp(min=len(example) // 2)
     first, second = (for_float64(function(rows)).double() for rows in (example.clone(), example[order]))
-    tolerance = 0.02 * first.std(0).max() + 1e-3 * first.abs().max() * (example.device.type != "cpu")
-    rounding = 100 * torch.finfo(example.dtype if example.is_floating_point() else torch.float32).eps
+    tolerance = _UNNOTICED * first.std(0).max()
+    rounding = _ROUNDINGS * precision(example.dtype if example.is_floating_point() else torch.float32)
+    if example.device.type != "cpu":
+        rounding += _TF32
     return not bool((first[order.to(first.device)] - second).abs().max() > tolerance + rounding * first.abs().max())
 
 

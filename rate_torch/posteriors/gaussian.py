@@ -45,7 +45,8 @@ class GaussianPosterior(Posterior):
         components = self.components(n_draws, example)
 
         def moments(rows: Tensor) -> Moments:
-            means, total = [], torch.zeros((), dtype=torch.float64, device=float64_device(rows.device))
+            means = []
+            total = torch.zeros((), dtype=torch.float64, device=float64_device(rows.device))
             for component in components:
                 gaussian = component(rows)
                 mean, covariance = gaussian.marginals(centre=self.logits and len(gaussian.mean) > 1)

@@ -41,7 +41,8 @@ class Gaussian:
 
     def marginals(self, *, centre: bool) -> tuple[Tensor, Tensor]:
         """Return each output's own mean and covariance, if ``centre`` after taking away the outputs' average."""
-        (outputs, n), mean = self.mean.shape, self.mean.double()
+        outputs, n = self.mean.shape
+        mean = self.mean.double()
         weights = torch.eye(outputs, dtype=mean.dtype, device=mean.device) - centre / outputs
         if len(self.covariance) == outputs:
             return weights @ mean, torch.tensordot(weights.square(), self.covariance.double(), 1)
@@ -90,7 +91,8 @@ class Paths:
     def _extended(self, rows: Tensor, known_rows: Tensor, known: Tensor) -> Tensor:
         all_rows = torch.cat([known_rows, rows])
         joint = self.component(all_rows.to(self.device))
-        n_outputs, n_blocks = len(joint.mean), len(joint.covariance)
+        n_outputs = len(joint.mean)
+        n_blocks = len(joint.covariance)
         a = (torch.arange(len(all_rows), device=known.device) < len(known_rows)).repeat(n_outputs // n_blocks)
         K = joint.covariance.to(known)
         mean = joint.mean.to(known).reshape(n_blocks, -1)

@@ -172,11 +172,13 @@ class LastLayerLaplace(NetworkPosterior):
 def _rescaled_units(f: Tensor, units: Tensor) -> tuple[Tensor, Tensor] | None:
     """Return the unit and the slope of each column of f, if each is a straight line in one unit."""
     rounding = _ROUNDING * precision(f.dtype) * f.abs().amax(0)
-    f, units = f.double(), units.double()
+    f = f.double()
+    units = units.double()
     if f.shape == units.shape and ((f - units).abs() <= rounding).all():
         return torch.arange(f.shape[1], device=f.device), torch.ones_like(f[0])
     columns = (standardised(f).T @ standardised(units)).abs().argmax(1)
-    f, units = f - f.mean(0), (units - units.mean(0))[:, columns]
+    f = f - f.mean(0)
+    units = (units - units.mean(0))[:, columns]
     slopes = (f * units).sum(0) / units.square().sum(0)
     return (columns, slopes) if ((f - slopes * units).abs() <= rounding).all() else None
 

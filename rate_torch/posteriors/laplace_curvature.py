@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rate_torch._base.checks import require_finite
 from rate_torch.linalg.blocks import Gram
+from rate_torch.linalg.tolerances import CANCELLATION
 
 #: A classifier's matrix is held whole up to this many weights, and as a Kronecker product beyond.
 _DENSE_WEIGHTS = 2048
@@ -116,7 +117,7 @@ def _posterior_sd(eigenvalues: Tensor, weights: Tensor, prior_precision: float |
     """Return the sd along each eigenvector. MacKay's fixed point gives the prior's precision if it is None."""
     eigenvalues = eigenvalues.clamp(min=0)
     if prior_precision is None:
-        size = max(float(weights.square().sum()), 1e-12)
+        size = max(float(weights.square().sum()), CANCELLATION)
         prior_precision = weights.numel() / size
         for _ in range(100):
             # At least one parameter counts, or a classifier that is sure of every row would get no prior at all.

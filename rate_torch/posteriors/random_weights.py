@@ -53,7 +53,10 @@ class RandomWeights(NetworkPosterior):
         is_fixed = self._draw(1, example, None)[0].equal(first)
         if is_fixed and not self.may_be_fixed:
             raise refusal
-        seeds = [0] if is_fixed else torch.randint(2**31, (n_draws,)).tolist()
+        if is_fixed:
+            require_rowwise(self.f, example)
+            return lambda rows: self.f(rows.clone())[None]
+        seeds = torch.randint(2**31, (n_draws,)).tolist()
         shapes_used = None if shared == shapes else shared
         require_rowwise(lambda rows: self._draw(seeds[0], rows, shapes_used)[0], example)
         return lambda rows: torch.stack([self._draw(seed, rows, shapes_used)[0] for seed in seeds])

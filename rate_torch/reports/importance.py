@@ -13,7 +13,8 @@ _BARS, _ROWS = 15, 50
 
 
 def importance_report(result: RateResult, positions: pd.DataFrame | None, run: Narrative | None) -> str:
-    table, effects = result.to_frame().head(_ROWS), result.effects(_BARS)
+    table = result.to_frame().head(_ROWS)
+    effects = result.effects(_BARS)
     figures = {
         "ranking": picture(lambda ax: result.plot(_BARS, ax=ax), bars_size(len(result.lines(_BARS)))),
         "effects": picture(lambda ax: result.plot_effects(_BARS, ax=ax), bars_size(len(effects))),

@@ -38,7 +38,8 @@ def label_rows(ax: Axes, names: Collection[str]) -> None:
 def plot_bars(lines: Sequence[Line], threshold: float, n_features: int, ax: Axes | None = None) -> Axes:
     """Draw each line's RATE as a bar, and any reliance as a dot with its interval."""
     ax = ax or new_axes(bars_size(len(lines)))
-    places, rates = range(len(lines)), [line.rate for line in lines]
+    places = range(len(lines))
+    rates = [line.rate for line in lines]
     label_rows(ax, [line.label(_LABEL) for line in lines])
     if all(line.reliance for line in lines):
         reliance, lower, upper = np.array([line.reliance for line in lines]).T

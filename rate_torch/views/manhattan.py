@@ -20,7 +20,9 @@ def plot_manhattan(table: pd.DataFrame, threshold: float, ax: Axes | None = None
     table = table.dropna(subset="chromosome").astype({"chromosome": str})
     if table.empty:
         raise ValueError("No feature has a chromosome. Index the positions by the names of the features.")
-    ax, start, ticks = ax or new_axes(MANHATTAN_SIZE), 0.0, {}
+    ax = ax or new_axes(MANHATTAN_SIZE)
+    start = 0.0
+    ticks = {}
     chromosomes = sorted(table.groupby("chromosome"), key=lambda item: _natural(str(item[0])))
     for i, (name, markers) in enumerate(chromosomes):
         markers = markers.sort_index()

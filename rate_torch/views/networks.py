@@ -28,13 +28,15 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def plot_network(graph: "nx.DiGraph[str]", ax: Axes | None = None) -> Axes:
     """Draw a graph whose edges have ``pip`` and ``nonlinear``. A small one runs clockwise in its nodes' order."""
-    ax, small = ax or new_axes(NETWORK_SIZE), len(graph) <= _CIRCLE
+    ax = ax or new_axes(NETWORK_SIZE)
+    small = len(graph) <= _CIRCLE
     if small:
         turn = 2 * math.pi / len(graph)
         places: Any = {node: (math.sin(turn * i), math.cos(turn * i)) for i, node in enumerate(graph)}
     else:
         places = nx.spring_layout(graph.edge_subgraph(graph.edges).to_undirected(), k=2 / len(graph) ** 0.5, seed=0)
-    named, boxes = sorted(places, key=lambda node: -graph.degree[node])[: _NAMED if len(places) <= _NAMED else 15], {}
+    named = sorted(places, key=lambda node: -graph.degree[node])[: _NAMED if len(places) <= _NAMED else 15]
+    boxes = {}
     for node, (x, y) in places.items():
         if node in named:
             box = {"boxstyle": "round,pad=0.3", "facecolor": "#f1f4f8", "edgecolor": "#8492a6"}
@@ -74,7 +76,8 @@ def plot_probabilities(pip: NDArray[Any], names: Sequence[str], ax: Axes | None 
         pip, vmin=0, vmax=1, cmap=colormaps["Blues"].with_extremes(bad="#dddddd"), interpolation="nearest"
     )
     if len(names) <= _NAMED:
-        labels, size = [printable(name, 20) for name in names], 9 if len(names) <= _CIRCLE else 5
+        labels = [printable(name, 20) for name in names]
+        size = 9 if len(names) <= _CIRCLE else 5
         ax.set_xticks(range(len(names)), labels, rotation=90, size=size, **AS_TEXT)
         ax.set_yticks(range(len(names)), labels, size=size, **AS_TEXT)
     ax.figure.colorbar(image, ax=ax, label="Inclusion probability", shrink=0.8)

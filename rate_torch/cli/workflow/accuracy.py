@@ -39,14 +39,17 @@ def held_out_accuracy(
     n_folds = _FOLDS if len(y) < (1000 if fitter.kind in KERNEL_MODELS else 250) else 1
     predictions = []
     for k in range(n_folds):
-        train, test = order[fold != k], order[fold == k]
-        X, (fixed, new) = rows(train), (None, None) if covariates is None else (covariates[train], covariates[test])
+        train = order[fold != k]
+        test = order[fold == k]
+        X = rows(train)
+        fixed, new = (None, None) if covariates is None else (covariates[train], covariates[test])
         predictors = (fitter.predictor(X, y[train], fixed), _linear(X, y[train], fixed, fitter.n_classes))
         baseline = _baseline(y[train], fixed, fitter.n_classes)
         predictions.append(
             torch.stack([predict(rows(test), new).to(y.device).double() for predict in (*predictors, baseline)])
         )
-    truth, predicted = torch.cat([y[order[fold == k]] for k in range(n_folds)]), torch.cat(predictions, 1)
+    truth = torch.cat([y[order[fold == k]] for k in range(n_folds)])
+    predicted = torch.cat(predictions, 1)
     errors = (predicted - _outcomes(truth, fitter.n_classes)).square().reshape(3, len(truth), -1).sum(2)
     gain = errors[2] - errors[0]
     if fitter.n_classes:

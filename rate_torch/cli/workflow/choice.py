@@ -109,7 +109,8 @@ class Fitter:
         from rate_torch.models.bnn.module import BayesianMLP
 
         size = min(max(len(X) // 40, 64), 1024)
-        steps, dataset = min(max(1500, 20 * len(X) // size), 20_000), data.TensorDataset(X, y)
+        steps = min(max(1500, 20 * len(X) // size), 20_000)
+        dataset = data.TensorDataset(X, y)
         # Float32 cannot hold the small differences in a column far from zero, such as a time stamp.
         summaries = (Scaling.of(values, standardise=False) for values in (X, y[:, None]))
         far = any((s.varies & (s.mean.abs() > 1e3 * s.sd)).any() for s in summaries)

@@ -45,7 +45,8 @@ def evidence(effects: Effects, basis: Basis, sets: Sets, n_columns: int) -> Tens
     for numbers, columns in sets.batches(effects.W.block_length):
         means = mean[columns]
         if columns.shape[1] == 1:
-            start, ranks = own_evidence[columns[:, 0]], torch.ones_like(means[:, 0])
+            start = own_evidence[columns[:, 0]]
+            ranks = torch.ones_like(means[:, 0])
         else:
             shift = (means[..., None] * effects.W[columns]).sum(1)
             start = shift.square() @ excess + outside * means.square().sum(1)
@@ -66,7 +67,8 @@ def _greedy_descent(slope: Tensor, partner_precision: Tensor, members: Tensor) -
     """Return how far greedy coordinate steps lower 2 slope·t + tᵀ partner_precision t over t ∈ [0, 1], for each row."""
     decrease = slope.new_zeros(len(slope))
     curvature = partner_precision.diagonal()
-    shrunk, room = torch.zeros_like(slope), (~members).double()
+    shrunk = torch.zeros_like(slope)
+    room = (~members).double()
     for _ in range(_STEPS):
         step = torch.addcdiv(shrunk, slope, curvature, value=-1).clamp_(min=0).clamp_(max=room).sub_(shrunk)
         change, best = torch.addcmul(slope, step, curvature, value=0.5).mul_(step).min(1, keepdim=True)

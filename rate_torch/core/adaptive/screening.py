@@ -82,7 +82,8 @@ class Screen:
 
     def propose(self, residual: Tensor, skipped: Collection[Factors]) -> Iterator[tuple[Term, Tensor]]:
         """Yield the most promising terms of each kind, other than the skipped ones, with their columns."""
-        x, n = self.x, len(residual)
+        x = self.x
+        n = len(residual)
         everything = torch.arange(len(self.columns), device=x.device)
         among = top_with_ties(_square_scores(x, residual)[1], _IN_TRIPLES)[: 4 * _IN_TRIPLES]
         curves = _ratio(self._bin_sums(residual), self.bin_sizes, n).sum(1)
@@ -103,7 +104,8 @@ class Screen:
 
     def _triples(self, among: Tensor, residual: Tensor) -> Tensor:
         """Score x_i x_j x_k for i ≤ j ≤ k. Two factors may be one column; a cube is a curve."""
-        x, distinct = self.x[:, among], self.distinct[among][:, among]
+        x = self.x[:, among]
+        distinct = self.distinct[among][:, among]
         scores = x.new_zeros(3 * (len(among),))
         for i in range(len(among)):
             pairs = x.T * x[:, i]

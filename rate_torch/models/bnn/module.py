@@ -17,12 +17,15 @@ from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.summary import Summary
+from rate_torch.linalg.tolerances import precision
 from rate_torch.models.bnn.either_package import AnyLightningModule
 from rate_torch.models.bnn.perceptron import Perceptron
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
 
 _INITIAL_SD = 0.001
+#: Keeps the prior of an input that is switched off from collapsing to a point.
+_LEAST_VARIANCE = 1e-10
 _WARM_UP_STEPS = 700
 _BATCH_ROWS = 10_000
 
@@ -67,10 +70,14 @@ class BayesianMLP(AnyLightningModule):
         require_count("n_features", n_features)
         require_count("n_classes", n_classes, 2)
         # Plain numbers, because NumPy's would stop the checkpoint from loading.
-        n_features, n_classes, hidden = int(n_features), int(n_classes), [int(width) for width in hidden]
+        n_features = int(n_features)
+        n_classes = int(n_classes)
+        hidden = [int(width) for width in hidden]
         settings = {"n_features": n_features, "task": task, "n_classes": n_classes, "hidden": hidden}
         self.save_hyperparameters({**settings, "learning_rate": float(learning_rate)})
-        self.task, self.n_classes, self.learning_rate = task, n_classes, float(learning_rate)
+        self.task = task
+        self.n_classes = n_classes
+        self.learning_rate = float(learning_rate)
         self.network = Perceptron([n_features, *hidden, n_classes if task == "classification" and n_classes > 2 else 1])
         self.loc = nn.Parameter(self.network.initial_weights())
         self.log_scale = nn.Parameter(torch.full_like(self.loc, math.log(_INITIAL_SD)))
@@ -138,7 +145,7 @@ class BayesianMLP(AnyLightningModule):
             raise ValueError("The target y is constant, so there is nothing to learn. Check which column it is.")
         self.n_train.fill_(summary.n_rows)
         self.x_mean.copy_(mean[:-1])
-        self.x_sd.copy_(torch.where(sd > 1e-7 * mean.abs(), sd, math.inf)[:-1])
+        self.x_sd.copy_(torch.where(sd > precision(torch.float32) * mean.abs(), sd, math.inf)[:-1])
         if self.task == "regression":
             self.y_mean.copy_(mean[-1])
             self.y_sd.copy_(sd[-1])
@@ -180,7 +187,7 @@ class BayesianMLP(AnyLightningModule):
         """Return the prior whose scales maximise the ELBO: one for the weights that leave each input or unit."""
         with torch.no_grad():
             variances = self.network.row_averages(self.loc.square() + (2 * self.log_scale).exp())
-        return distributions.Normal(0.0, (variances + 1e-10).sqrt(), validate_args=False).to_event(1)
+        return distributions.Normal(0.0, (variances + _LEAST_VARIANCE).sqrt(), validate_args=False).to_event(1)
 
     def _f(self, x: Tensor, weights: Tensor, variances: Tensor | None = None) -> Tensor:
         if x.shape[1:].numel() != len(self.x_mean):
@@ -201,7 +208,8 @@ class BayesianMLP(AnyLightningModule):
         return -self._likelihood(f).log_prob(y.reshape(len(x)).to(f.dtype)).mean()
 
     def _checked(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        x, y = batch[0].flatten(1), batch[1].flatten()
+        x = batch[0].flatten(1)
+        y = batch[1].flatten()
         if x.shape[1] != len(self.x_mean) or len(y) != len(x):
             raise ValueError(
                 f"This BayesianMLP takes {len(self.x_mean)} features and one target per row, but a batch has x of "

@@ -41,7 +41,8 @@ class Perceptron:
         With the weights' variances, each row gets a draw of its own (local reparameterisation), which makes
         the gradients far less noisy.
         """
-        layers, spreads = self._layers(weights), None if variances is None else self._layers(variances)
+        layers = self._layers(weights)
+        spreads = None if variances is None else self._layers(variances)
 
         def layer(inputs: Tensor, i: int) -> Tensor:
             outputs = _affine(inputs, layers[i], self.fan_out[i])

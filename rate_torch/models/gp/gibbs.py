@@ -43,7 +43,10 @@ def sample_variances(e: Tensor, z: Tensor, prior: VariancePrior, n_chains: int, 
 
 class _Chains:
     def __init__(self, e: Tensor, z: Tensor, prior: VariancePrior, free: Tensor) -> None:
-        self.z, self.z2, self.prior, self.free = z, z.square(), prior, free
+        self.z = z
+        self.z2 = z.square()
+        self.prior = prior
+        self.free = free
         self.parts = torch.stack([e, torch.ones_like(e)])
         self.inverse_e = torch.where(e > 0, 1 / e, 0)
         counts = torch.stack([(e > 0).sum(), torch.tensor(len(e), device=e.device)]).to(e.dtype)

@@ -84,8 +84,10 @@ class BKRR(GaussianPosterior):
         require_count("n_chains", n_chains)
         require_count("n_iterations", n_iterations, 4 * n_chains)
         require_count("n_burn_in", n_burn_in, 0)
-        self._unfitted_kernel, self._prior = Kernel(kernel, lengthscale, degree), VariancePrior(a, b, (signal, noise))
-        self._lengths, self.seed = (n_chains, math.ceil(n_iterations / n_chains), n_burn_in), seed
+        self._unfitted_kernel = Kernel(kernel, lengthscale, degree)
+        self._prior = VariancePrior(a, b, (signal, noise))
+        self._lengths = (n_chains, math.ceil(n_iterations / n_chains), n_burn_in)
+        self.seed = seed
         self._traits: list[Weights] = []
 
     def fit(self, X: Array | Matrix, y: Array, covariates: Array | None = None) -> Self:
@@ -105,9 +107,11 @@ class BKRR(GaussianPosterior):
 
         if isinstance(design.X, Tensor):  # the user may change theirs later
             design = replace(design, X=design.X.clone())
-        self._design, self._labels = design, column_names(X)
+        self._design = design
+        self._labels = column_names(X)
         self._kernel, self._covariates, self._e, self._Q = kernel, fixed, e, Q
-        self._y_mean, self._y_sd = y.mean(0), centred.std(0, correction=0)
+        self._y_mean = y.mean(0)
+        self._y_sd = centred.std(0, correction=0)
         z = (centred / self._y_sd).T @ Q
         with seeded(self.seed):
             self._variances = sample_variances(e, z, self._prior, *self._lengths)
@@ -115,7 +119,8 @@ class BKRR(GaussianPosterior):
         self.signal_draws, self.noise_draws = self._variances.squeeze(0).unbind(-1)
         if fixed is not None:  # the fixed effects fit what f leaves of y, and so share f's uncertainty
             self._K = K
-            self._fixed_y, self._fixed_K = fixed.basis.T @ (y - self._y_mean), fixed.basis.T @ K
+            self._fixed_y = fixed.basis.T @ (y - self._y_mean)
+            self._fixed_K = fixed.basis.T @ K
         vars(self).pop("effect_size", None)
         return self
 
@@ -195,7 +200,8 @@ class BKRR(GaussianPosterior):
         return lambda X: (covariances(X.flatten(1).to(weights.device)) @ weights + self._y_mean)[None]
 
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
-        general, training = super().moments(n_draws, example), self._design.X
+        general = super().moments(n_draws, example)
+        training = self._design.X
 
         def moments(X: Tensor) -> Moments:
             same = X.flatten(1).shape == training.shape and X.flatten(1).to(training.device).equal(training[:, :])
@@ -233,7 +239,8 @@ class BKRR(GaussianPosterior):
     def _predictive(self, X: Array | Matrix, covariates: Any, *, spread: bool) -> tuple[Tensor, Tensor]:
         """Return the mean of y and, if ``spread``, its sd."""
         self._require_fit()
-        rows, fixed = new_rows(X, self._design, self._labels), self._covariates
+        rows = new_rows(X, self._design, self._labels)
+        fixed = self._covariates
         if (fixed is None) != (covariates is None):
             raise ValueError("Pass covariates= to predict if, and only if, the model was fitted with them.")
         loadings = self._Q.new_zeros(rows.n_rows, 0) if fixed is None else fixed.at(covariates, rows.n_rows)
@@ -241,14 +248,17 @@ class BKRR(GaussianPosterior):
         blocks = rows.X.split(_BATCH_ROWS) if isinstance(rows.X, Tensor) else [rows.X]
         for x, h in zip(blocks, loadings.split([len(x) for x in blocks]), strict=True):
             batch = Design(x, rows.scaling)
-            k, offset = self._kernel(batch, self._design), self._y_mean
+            k = self._kernel(batch, self._design)
+            offset = self._y_mean
             prior = self._kernel(batch, batch).diagonal() if spread else k[:, 0]
             if fixed is not None:  # the unknown is f(x) − hᵀ(basisᵀ f)
                 prior = prior + ((h @ self._fixed_K - 2 * k) @ fixed.basis * h).sum(1)
-                k, offset = k - h @ self._fixed_K, offset + h @ self._fixed_y
+                k = k - h @ self._fixed_K
+                offset = offset + h @ self._fixed_y
             means.append(k @ (self._Q @ self._means()) * self._y_sd + offset)
             if spread:
-                B, share = k @ self._Q, 1 + h.square().sum(1)
+                B = k @ self._Q
+                share = 1 + h.square().sum(1)
                 variances.append(torch.stack([t.variance(prior, B) + t.noise * share for t in self._traits], 1))
         sd = torch.cat(variances).clamp(min=0).sqrt() * self._y_sd if spread else self._y_sd[None]
         return torch.cat(means).squeeze(1), sd.squeeze(1)

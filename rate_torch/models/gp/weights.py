@@ -7,24 +7,29 @@ from torch import Tensor
 
 from rate_torch.models.covariates import Covariates
 
-_AVERAGED = 2000
-_AXES = 24
+#: The draws of the variances to average over, and the directions in which they may move the mean.
+_AVERAGED, _AXES = 2000, 24
+
+#: As shares of the largest eigenvalue: a kernel computed in float32 may be indefinite by the first, and eigh leaves
+#: errors of the second.
+_INDEFINITE, _ZERO = 1e-6, 1e-13
 
 
 def eigenbasis(K: Tensor, covariates: Covariates | None) -> tuple[Tensor, Tensor]:
     """Return K's eigenvalues and vectors, in the space that is orthogonal to any covariates."""
     dropped = 0
     if covariates is not None:  # give their directions an eigenvalue above all others, and cut those off
-        basis, dropped = covariates.basis, covariates.basis.shape[1]
+        basis = covariates.basis
+        dropped = covariates.basis.shape[1]
         K = covariates.removed_from(covariates.removed_from(K).T).addmm_(basis, basis.T, alpha=2 * float(K.norm()))
     e, Q = torch.linalg.eigh(K)
     e, Q = e[: len(e) - dropped], Q[:, : len(e) - dropped]
-    if e[0] < -1e-6 * e[-1] or e[-1] <= 0:
+    if e[0] < -_INDEFINITE * e[-1] or e[-1] <= 0:
         raise ValueError(
             f"The kernel is not positive semi-definite: its matrix has eigenvalues from {e[0]:.3g} to {e[-1]:.3g}. "
             "Use a valid covariance function."
         )
-    return torch.where(e > 1e-13 * e[-1], e, 0), Q
+    return torch.where(e > _ZERO * e[-1], e, 0), Q
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,9 @@ class LinearMethod(ABC):
         self._unit = sd * design.scaling.scale
         self.scores, effects = self._fit(Adjusted(design, fixed), residual / sd)
         self.effect_size = effects * self._unit
-        self._design, self._labels, self._y_mean = (
-            Design(y.new_empty(0, design.width), design.scaling),
-            column_names(X),
-            y.mean(),
-        )
+        self._design = Design(y.new_empty(0, design.width), design.scaling)
+        self._labels = column_names(X)
+        self._y_mean = y.mean()
         return self
 
     def predict(self, X: Array | Matrix) -> Tensor:

@@ -36,21 +36,25 @@ class Scan(LinearMethod):
 
     def _fit(self, X: Adjusted, y: Tensor) -> tuple[Tensor, Tensor]:
         products, squares = torch.cat([torch.stack([y @ b, b.square_().sum(0)]) for b in X.blocks()], 1)
-        tested, degrees = squares > 0, X.degrees - 1
+        tested = squares > 0
+        degrees = X.degrees - 1
         inverse = torch.where(tested, 1 / squares, 0)
         unexplained = (1 - products.square() * inverse / (y @ y)).clamp(1e-16, 1)
         scores = _log10_p_values(unexplained, degrees).abs()
         self.se = (unexplained * (y @ y) / degrees * inverse).sqrt() * self._unit
-        self.p_value, self.threshold = 10**-scores, self.level / max(int(tested.sum()), 1)
+        self.p_value = 10**-scores
+        self.threshold = self.level / max(int(tested.sum()), 1)
         self.significant = self.p_value < self.threshold
         return scores, products * inverse
 
 
 def _log10_p_values(unexplained: Tensor, degrees: int) -> Tensor:
     """Return log₁₀ of the t test's p-value, I_x(ν/2, ½) for x = 1 − r², also where the value itself underflows."""
-    x, a = unexplained.cpu().numpy(), degrees / 2
+    x = unexplained.cpu().numpy()
+    a = degrees / 2
     p = special.betainc(a, 0.5, x)
-    logs, tiny = np.log(np.maximum(p, 1e-300)), p < 1e-290
+    logs = np.log(np.maximum(p, 1e-300))
+    tiny = p < 1e-290
     x = x[tiny]
     # The first term of the continued fraction, which is accurate that far out.
     tail = -np.log1p(-x * (a + 0.5) / (a + 1))

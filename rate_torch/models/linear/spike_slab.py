@@ -39,11 +39,13 @@ class SpikeAndSlab(LinearMethod):
         dense = X.dense()
         used = dense.any(0)
         model = _Model(dense.T[used], y, X.degrees, self.slab, self.inclusion)
-        n_burn_in, p = self.n_iterations // 5, int(used.sum())
+        n_burn_in = self.n_iterations // 5
+        p = int(used.sum())
         uniforms = torch.rand(
             n_burn_in + self.n_iterations, generator=torch.Generator().manual_seed(self.seed), dtype=y.dtype
         )
-        log_total, averages = y.new_tensor(-torch.inf), y.new_zeros(2, p)
+        log_total = y.new_tensor(-torch.inf)
+        averages = y.new_zeros(2, p)
         for iteration, uniform in enumerate(uniforms.tolist()):
             log_odds, effects = model.conditionals()
             chances = log_odds.sigmoid()
@@ -65,7 +67,8 @@ class _Model:
 
     def __init__(self, features: Tensor, y: Tensor, degrees: int, slab: float, inclusion: float | None) -> None:
         self.features, self.degrees, self.slab, self.inclusion = features, degrees, slab, inclusion
-        self.products, self.total = features @ y, y @ y
+        self.products = features @ y
+        self.total = y @ y
         self.diagonal = features.square().sum(1) + 1 / slab
         self.included = torch.zeros(len(features), dtype=torch.bool, device=y.device)
         self.members: dict[int, Tensor] = {}  # each one's row of XᵀX + I/slab
@@ -88,6 +91,7 @@ class _Model:
         effects = ((self.products - beta @ rows) / precision).index_copy_(0, index, beta)
         gain = effects.square() * precision / misfit
         fit = torch.where(self.included, gain.log1p(), -(-gain).clamp(min=1e-15 - 1).log1p())
-        p, others = len(self.products), len(index) - self.included.double()
+        p = len(self.products)
+        others = len(index) - self.included.double()
         odds = (1 + others) / (2 * p - 1 - others) if self.inclusion is None else self.inclusion / (1 - self.inclusion)
         return (self.degrees * fit - (self.slab * precision / odds**2).log()) / 2, effects

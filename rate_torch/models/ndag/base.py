@@ -15,6 +15,7 @@ from rate_torch._base.checks import require_count, require_finite
 from rate_torch._base.isolation import seeded
 from rate_torch._base.memory import require_memory
 from rate_torch.linalg.summary import varying
+from rate_torch.linalg.tolerances import TINY
 from rate_torch.models.ndag.engine import Chains, sample
 from rate_torch.models.ndag.fitted import Fitted
 from rate_torch.models.ndag.priors import Prior, PriorName, TauPrior
@@ -62,17 +63,24 @@ class Selection:
         require_count("n_chains", n_chains)
         require_count("n_scans", n_scans, 4)
         require_count("n_burn_in", n_burn_in, 0)
-        self._prior, self.n_chains, self.n_burn_in = Prior.named(prior, edge_prior, tau_prior), n_chains, n_burn_in
-        self.n_scans, self.seed, self.progress = n_scans or self._default_scans, seed, progress
+        self._prior = Prior.named(prior, edge_prior, tau_prior)
+        self.n_chains = n_chains
+        self.n_burn_in = n_burn_in
+        self.n_scans = n_scans or self._default_scans
+        self.seed = seed
+        self.progress = progress
         self._result: Fitted | None = None
 
     def _fit(self, X: Tensor, y: Tensor, allowed: Tensor, parents: Sequence[str], children: Sequence[str]) -> None:
-        prior, (n, J), R = self._prior, X.shape, y.shape[1]
+        prior = self._prior
+        n, J = X.shape
+        R = y.shape[1]
         _check_columns(X, parents)
         M = prior.variances.shape[1]
         needed = 8 * (J * R * self.n_chains * (M + 4) + 5 * J * n * (M + 4) + 2 * R * n * self.n_chains)
         require_memory(needed, X.device, f"Fitting {J * R:,} edges to {n:,} rows", "Use fewer columns or chains.")
-        X, y = X.to(torch.float64, copy=True), y.to(torch.float64, copy=True)
+        X = X.to(torch.float64, copy=True)
+        y = y.to(torch.float64, copy=True)
         shift, scale = (0 * y[0], 0 * y[0] + 1) if prior.from_paper else (y.mean(0), y.std(0))
         basis = SplineBasis.fit(X, prior)
         columns = basis(X)
@@ -82,7 +90,9 @@ class Selection:
             trace = sample(Chains(design, responses, allowed, prior, self.n_chains), self._scans(), self.n_burn_in)
             jitter = y.new_empty(R, self.n_chains * self.n_scans).normal_()
         self._result = Fitted(X, y, shift, scale, prior, basis, columns.mean(1), trace, jitter)
-        self._parents, self._children, self._allowed = tuple(parents), tuple(children), allowed.cpu()
+        self._parents = tuple(parents)
+        self._children = tuple(children)
+        self._allowed = allowed.cpu()
         if self.disagreement > _AGREEMENT:
             warnings.warn(
                 f"The chains' inclusion probabilities differ by up to {self.disagreement:.2f}. "
@@ -92,7 +102,8 @@ class Selection:
             )
 
     def _scans(self) -> Iterator[int]:
-        total, console = self.n_burn_in + self.n_scans, Console(stderr=True)
+        total = self.n_burn_in + self.n_scans
+        console = Console(stderr=True)
         shown = self.progress is True and (console.is_terminal or console.is_jupyter)
         for scan in track(range(total), "Sampling", console=console) if shown else range(total):
             if callable(self.progress):
@@ -118,7 +129,7 @@ class Selection:
         if fitted.prior.name == "ndag":
             return torch.full_like(self._pip, torch.nan)
         bends = ((fitted.X.amin(0) < fitted.X) & (fitted.X.amax(0) > fitted.X)).any(0)  # two values make no curve
-        return (fitted.trace.curved.mean(2) * bends[:, None]).cpu() / self._pip.clamp(min=1e-300)
+        return (fitted.trace.curved.mean(2) * bends[:, None]).cpu() / self._pip.clamp(min=TINY)
 
     @property
     def _spread(self) -> Tensor:
@@ -201,7 +212,8 @@ class Selection:
     def _plot_curve(self, parent: int, child: int, ax: "Axes | None") -> "Axes":
         from rate_torch.views.networks import plot_curve
 
-        observed, pip = self._fitted.X[:, parent].cpu().numpy(), float(self._pip[parent, child])
+        observed = self._fitted.X[:, parent].cpu().numpy()
+        pip = float(self._pip[parent, child])
         return plot_curve(
             self._curve(parent, child, 0.95), observed, self._parents[parent], self._children[child], pip, ax
         )

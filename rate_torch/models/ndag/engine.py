@@ -53,7 +53,9 @@ def sample(chains: "Chains", scans: Iterable[int], n_burn_in: int) -> Trace:
             betas.append(beta)
             precisions.append(chains.precision)
             shares.append(chains.shares)
-    K, n_kept, tally = chains.n_chains, len(edges), chains.tally
+    K = chains.n_chains
+    n_kept = len(edges)
+    tally = chains.tally
     del chains  # frees its coefficients before the draws are copied
     predictor, pair, kept = torch.cat(edges, 1)
     order = (pair // K).argsort(stable=True)
@@ -74,17 +76,22 @@ class Chains:
 
     def __init__(self, columns: Tensor, y: Tensor, allowed: Tensor, prior: Prior, n_chains: int) -> None:
         (J, n, M), device = columns.shape, y.device
-        self.prior, self.n_chains, self.degrees = prior, n_chains, n - (prior.kappa == 0)
+        self.prior = prior
+        self.n_chains = n_chains
+        self.degrees = n - (prior.kappa == 0)
         self.rows = columns.mT.contiguous()
         self.norms = columns.square().sum(1)
         variances = torch.nn.functional.pad(prior.variances.to(device), (0, 0, 1, 0))
         inflation = 1 + self.norms[:, None] * variances
         self.inverse_variances = torch.where(variances > 0, 1 / variances, 0)
-        self.shrinkage, self.occam = variances / inflation, inflation.log().sum(2) / -2
-        self.curved, self.log_weights = prior.curved.to(device), prior.weights.to(device).log()
+        self.shrinkage = variances / inflation
+        self.occam = inflation.log().sum(2) / -2
+        self.curved = prior.curved.to(device)
+        self.log_weights = prior.weights.to(device).log()
         self.kinds = torch.nn.functional.pad(torch.stack([self.curved | True, self.curved], 1).double(), (0, 0, 1, 0))
 
-        self.n_candidates, self.allowed = int(allowed.sum()), allowed.repeat_interleave(n_chains, 1)
+        self.n_candidates = int(allowed.sum())
+        self.allowed = allowed.repeat_interleave(n_chains, 1)
         self.first_pair = _first_true(self.allowed).flip(0).cummin(0).values.flip(0).tolist()
         self.reach = (J - _first_true(self.allowed.flip(0).T)).cummax(0).values.tolist()
         self.swap_share = 1.0 if len(y) == 1 or _has_twins(columns) else 0.125
@@ -92,7 +99,8 @@ class Chains:
         self.chain = torch.arange(len(self.residual), device=device) % n_chains
         self.in_chain = torch.nn.functional.one_hot(self.chain, n_chains).double()
         self.state = torch.zeros(self.allowed.shape, dtype=torch.uint8, device=device)
-        self.beta, self.tally = y.new_zeros(*self.state.shape, M), y.new_zeros(*self.state.shape, 2)
+        self.beta = y.new_zeros(*self.state.shape, M)
+        self.tally = y.new_zeros(*self.state.shape, 2)
         self.precision = 1 / self.residual.square().mean(1)
         self._set_shares(y.new_tensor([[1 / (J + 1)], [0.5]]).expand(-1, n_chains))
 
@@ -125,8 +133,10 @@ class Chains:
         self.tally[block].index_add_(1, pairs, (chances * (ahead & (steps < stops))[..., None]).double())
 
         local = (stops < len(z)).nonzero()[:, 0]
-        pairs, stops = pairs[local], stops[local]
-        j, old = block.start + stops, self.beta[block.start + stops, pairs]
+        pairs = pairs[local]
+        stops = stops[local]
+        j = block.start + stops
+        old = self.beta[block.start + stops, pairs]
         z = z[stops, local].addcmul_(old, self.norms[j])
         chances = self._state_logits(j, z, pairs).softmax(1)
         self.tally[j, pairs] += chances @ self.kinds
@@ -147,7 +157,8 @@ class Chains:
         with_parents = (self.state.any(0) & chosen).nonzero()[:, 0]
         step = min(max(4 * _CANDIDATES // len(self.state), 1), block_length(self.rows[0].numel()))
         for pairs in with_parents.split(step) if len(with_parents) else ():
-            reach, local = slice(self.reach[int(pairs[-1])]), torch.arange(len(pairs), device=pairs.device)
+            reach = slice(self.reach[int(pairs[-1])])
+            local = torch.arange(len(pairs), device=pairs.device)
             active = self.state[reach, pairs] > 0
             old = (torch.rand(active.shape, dtype=torch.float32, device=active.device) + 2 * active).argmax(0)
             residual = self.residual[pairs] + (self.beta[old, pairs][:, None] @ self.rows[old])[:, 0]
@@ -166,7 +177,8 @@ class Chains:
     def draw_the_rest(self) -> tuple[Tensor, Tensor, Tensor]:
         """Draw λ, ρ and ω. Return the predictor, the pair and the coefficients of each active edge."""
         prior, (predictor, pair) = self.prior, self.state.nonzero().T
-        state, beta = self.state[predictor, pair].long(), self.beta[predictor, pair]
+        state = self.state[predictor, pair].long()
+        beta = self.beta[predictor, pair]
         inverse = self.inverse_variances[state]
         counts = torch.full_like(self.precision, self.degrees).index_add_(0, pair, (inverse > 0).sum(1).double())
         squares = self.residual.square().sum(1).index_add_(0, pair, (beta.square() * inverse).sum(1))
@@ -180,7 +192,8 @@ class Chains:
         return predictor, pair, beta
 
     def _set_shares(self, shares: Tensor) -> None:
-        self.shares, (rho, omega) = shares, shares[:, :, None]
+        self.shares = shares
+        rho, omega = shares[:, :, None]
         kind = torch.where(self.curved, omega, 1 - omega).log() if self.curved.any() else 0
         self.log_prior = torch.nn.functional.pad(rho.logit() + kind + self.log_weights, (1, 0))
         # With a row for each chain, one product gives the log odds: the evidence, the prior and the Occam factor.
@@ -207,7 +220,8 @@ class Chains:
         """Record the states, and draw and return their coefficients."""
         shrinkage = self.shrinkage[predictors, state]
         beta = (shrinkage / self.precision[pairs, None]).sqrt_().mul_(torch.randn_like(z)).addcmul_(shrinkage, z)
-        self.beta[predictors, pairs], self.state[predictors, pairs] = beta, state.byte()
+        self.beta[predictors, pairs] = beta
+        self.state[predictors, pairs] = state.byte()
         return beta
 
 

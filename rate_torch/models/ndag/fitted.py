@@ -57,7 +57,8 @@ class Fitted:
         predictor, draw, beta = self._entries(response)
         parents, place = predictor.unique(return_inverse=True)
         coefficients = beta.new_zeros(self.n_draws, len(parents), beta.shape[1]).index_put_((draw, place), beta)
-        n, coefficients = len(self.y), coefficients.flatten(1)
+        n = len(self.y)
+        coefficients = coefficients.flatten(1)
         left = (self.y[:, response].mean() - self.shift[response]) / self.scale[response]
         left = left - coefficients @ self.column_means[parents].flatten()
         spread = (self.trace.precision[response].flatten() * (n + self.prior.kappa)).rsqrt()

@@ -49,10 +49,12 @@ class NDAG(Selection):
             allowed: The only edges to consider, as (parent, child).
             forbidden: Edges to rule out.
         """
-        rows, labels = as_rows(data).flatten(1), column_names(data)
+        rows = as_rows(data).flatten(1)
+        labels = column_names(data)
         features = Features(rows.shape[1:], labels if names is None else names)
         columns = _ordered(features, order)
-        names, place = [features.names[j] for j in columns], torch.tensor(columns).argsort().tolist()
+        names = [features.names[j] for j in columns]
+        place = torch.tensor(columns).argsort().tolist()
 
         def marked(edges: Edges, what: str) -> Tensor:
             mask = torch.zeros(len(names), len(names), dtype=torch.bool)
@@ -101,7 +103,8 @@ class NDAG(Selection):
 
     def hubs(self, rule: Rule = "median", fdr: float = 0.05) -> pd.DataFrame:
         """Return each node's number of selected edges, most first. A hub is two sd or more above the average."""
-        edges, pip = self._select(rule, fdr), self._pip
+        edges = self._select(rule, fdr)
+        pip = self._pip
         table = pd.DataFrame({"node": self.order, "parents": edges.sum(0).numpy(), "children": edges.sum(1).numpy()})
         degree = table["parents"] + table["children"]
         is_hub = (degree > 0) & (degree > degree.mean()) & (degree >= degree.mean() + 2 * degree.std())
@@ -150,7 +153,8 @@ class NDAG(Selection):
     def __repr__(self) -> str:
         if self._result is None:
             return "NDAG: not fitted"
-        edges, order = self.select(), [*self.order[:12], "…"] if len(self.order) > 12 else self.order
+        edges = self.select()
+        order = [*self.order[:12], "…"] if len(self.order) > 12 else self.order
         return (
             f"NDAG: {int(edges.sum())} edges among {len(self.order)} nodes, {int((self.nonlinear[edges] > 0.5).sum())} "
             f"of them nonlinear, expected FDR {self.expected_fdr():.2f}\nAssumed order: {' → '.join(order)}"

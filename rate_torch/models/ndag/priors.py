@@ -72,7 +72,8 @@ def _paper(name: PriorName, tau_prior: TauPrior) -> Prior:
     levels = (torch.arange(_TAU_QUANTILES, dtype=torch.float64) + 0.5) / _TAU_QUANTILES
     components = [stats.powerlaw(a, scale=b), *([stats.gamma(k, scale=theta)] if name == "nmixdag" else [])]
     tau = torch.cat([torch.tensor(component.ppf(levels.numpy())) for component in components])
-    curved, weights = torch.arange(len(tau)) >= _TAU_QUANTILES, torch.full_like(tau, 1 / _TAU_QUANTILES)
+    curved = torch.arange(len(tau)) >= _TAU_QUANTILES
+    weights = torch.full_like(tau, 1 / _TAU_QUANTILES)
     variances = (1 / tau)[:, None].expand(-1, PAPER_COLUMNS)
     return Prior(name, variances, curved, weights, (2.0, 2.0), (2.0, 2.0), kappa=0.25, a=2.0, b=0.01)
 

@@ -26,12 +26,17 @@ class MarginalLikelihood:
     """log p(y | γ, τ) for each response in y (n, R), with parents among the columns of X (n, J)."""
 
     def __init__(self, X: Tensor, y: Tensor, prior: Prior) -> None:
-        basis, n = SplineBasis.fit(X, prior), len(X)
+        basis = SplineBasis.fit(X, prior)
+        n = len(X)
         self.splines = uniform_splines(((X - basis.low) / basis.width).T, PAPER_COLUMNS)
         design = without_intercept(self.splines, prior.kappa).transpose(0, 1).flatten(1).numpy()
         responses = without_intercept(y, prior.kappa).numpy()
-        self.gram, self.cross, self.squares = design.T @ design, responses.T @ design, (responses**2).sum(0)
-        self.K, self.shape, self.rate = penalty(PAPER_COLUMNS).numpy(), prior.a + n / 2, prior.b
+        self.gram = design.T @ design
+        self.cross = responses.T @ design
+        self.squares = (responses**2).sum(0)
+        self.K = penalty(PAPER_COLUMNS).numpy()
+        self.shape = prior.a + n / 2
+        self.rate = prior.b
         self.log_det_K = np.linalg.slogdet(self.K)[1]
         self.constant = (math.log(prior.kappa / (n + prior.kappa)) - n * math.log(2 * math.pi)) / 2
         self.constant += prior.a * math.log(prior.b) + math.lgamma(self.shape) - math.lgamma(prior.a)
@@ -46,7 +51,8 @@ class MarginalLikelihood:
                 log_ratio += M * math.log(tau) + self.log_det_K
             root = linalg.lapack.dpotrf(H, lower=True)[0]
             whitened = linalg.blas.dtrsv(root, self.cross[response, index], lower=True)
-            explained, log_ratio = whitened @ whitened, log_ratio - 2 * np.log(root.diagonal()).sum()
+            explained = whitened @ whitened
+            log_ratio = log_ratio - 2 * np.log(root.diagonal()).sum()
         misfit = (self.squares[response] - explained) / 2
         return float(self.constant + log_ratio / 2 - self.shape * math.log(self.rate + misfit))
 
@@ -59,7 +65,8 @@ def reference_pip(
     ``allowed`` (J, R) marks the candidate edges. ``prior`` is ``"nmixdag"`` or ``"ndag"``.
     """
     sampler = _Sampler(X.double().cpu(), y.double().cpu(), allowed.cpu().numpy(), Prior.named(prior), seed)
-    visits, n_burn_in = np.zeros(allowed.shape), n_sweeps // 10
+    visits = np.zeros(allowed.shape)
+    n_burn_in = n_sweeps // 10
     for sweep in range(n_sweeps):
         sampler.sweep()
         for response, parents in enumerate(sampler.parents if sweep >= n_burn_in else ()):
@@ -71,14 +78,15 @@ class _Sampler:
     def __init__(self, X: Tensor, y: Tensor, allowed: NDArray[Any], prior: Prior, seed: int) -> None:
         if not prior.from_paper:
             raise ValueError("The supplement's sampler serves the priors 'nmixdag' and 'ndag' only.")
-        self.likelihood, self.prior, self.mixes = MarginalLikelihood(X, y, prior), prior, prior.name == "nmixdag"
-        self.random, self.candidates = (
-            np.random.default_rng(seed),
-            [column.nonzero()[0].tolist() for column in allowed.T],
-        )
+        self.likelihood = MarginalLikelihood(X, y, prior)
+        self.prior = prior
+        self.mixes = prior.name == "nmixdag"
+        self.random = np.random.default_rng(seed)
+        self.candidates = [column.nonzero()[0].tolist() for column in allowed.T]
         self.parents: list[Parents] = [{} for _ in self.candidates]
         self.current = [self.likelihood(response, {}) for response in range(len(self.parents))]
-        self.rho, self.omega = 1 / (len(allowed) + 1), 0.5
+        self.rho = 1 / (len(allowed) + 1)
+        self.omega = 0.5
 
     def sweep(self) -> None:
         for g, candidates in enumerate(self.candidates):
@@ -88,7 +96,8 @@ class _Sampler:
                 self._move(g, self._one_of(list(self.parents[g])), switch=True)  # step B
             for j in list(self.parents[g]):
                 self._move(g, j, switch=False)  # step C
-        on, curved = sum(map(len, self.parents)), sum(phi for parents in self.parents for _, phi in parents.values())
+        on = sum(map(len, self.parents))
+        curved = sum(phi for parents in self.parents for _, phi in parents.values())
         (a, b), (c, d) = self.prior.edge_shapes, self.prior.curve_shapes
         self.rho = self.random.beta(a + on, b + sum(map(len, self.candidates)) - on)  # step D
         self.omega = self.random.beta(c + curved, d + on - curved)  # step E, over the active edges only

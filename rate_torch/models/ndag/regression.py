@@ -35,7 +35,8 @@ class NDAGRegression(Selection, Posterior):
 
     def fit(self, X: Array, y: Array) -> Self:
         """Fit to X of shape (n, p) and y of shape (n,)."""
-        rows, labels = as_rows(X).flatten(1), column_names(X)
+        rows = as_rows(X).flatten(1)
+        labels = column_names(X)
         features = Features(rows.shape[1:], labels)
         name = str(getattr(y, "name", None) or "y")
         allowed = torch.ones(rows.shape[1], 1, dtype=torch.bool, device=rows.device)
@@ -95,11 +96,13 @@ class NDAGRegression(Selection, Posterior):
         require_same_columns(labels, self._labels)
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        fitted, draws = self._fitted, self._thinned(n_draws)
+        fitted = self._fitted
+        draws = self._thinned(n_draws)
         return lambda rows: fitted.f_draws(0, self._rows(rows), draws)
 
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        sampler, sd = self.sampler(n_draws, example), self._fitted.noise_sd(0)[self._thinned(n_draws), None]
+        sampler = self.sampler(n_draws, example)
+        sd = self._fitted.noise_sd(0)[self._thinned(n_draws), None]
         return lambda rows: (f := sampler(rows)) + sd * torch.randn_like(f)
 
     def _thinned(self, n_draws: int) -> Tensor:

@@ -41,7 +41,8 @@ class SplineBasis:
     @classmethod
     def fit(cls, X: Tensor, prior: Prior) -> "SplineBasis":
         margin = 0.1 * X.std(0) * prior.from_paper
-        low, width = X.amin(0) - margin, X.amax(0) - X.amin(0) + 2 * margin
+        low = X.amin(0) - margin
+        width = X.amax(0) - X.amin(0) + 2 * margin
         raw = _raw(((X - low) / width).T, PAPER_COLUMNS if prior.from_paper else DEFAULT_COLUMNS + 1)
         transform = _paper_transform(raw, prior.kappa) if prior.from_paper else _default_transform(raw)
         return cls(low, width, transform[:, :, : prior.variances.shape[1]])
@@ -65,7 +66,9 @@ def _paper_transform(raw: Tensor, kappa: float) -> Tensor:
 
 def _default_transform(raw: Tensor) -> Tensor:
     """Give the standardised predictor, then the principal components of what the penalised splines add to it."""
-    n, line, splines = raw.shape[1], raw[..., :2], raw[..., 2:]
+    n = raw.shape[1]
+    line = raw[..., :2]
+    splines = raw[..., 2:]
     values, vectors = torch.linalg.eigh(penalty(splines.shape[2], corner=0).to(raw.device))
     penalised = (vectors[:, 2:] / values[2:].sqrt()).expand(len(raw), -1, -1)
     curves = torch.cat([-torch.linalg.solve(line.mT @ line, line.mT @ splines @ penalised), penalised], 1)

@@ -28,7 +28,9 @@ class PyroGP(GaussianPosterior):
     """
 
     def __init__(self, model: gp.models.GPModel, *, samples: Mapping[str, Any] | None = None) -> None:
-        self.model, self.samples, self.modules = model, samples, [model]
+        self.model = model
+        self.samples = samples
+        self.modules = [model]
         self.logits = isinstance(getattr(model, "likelihood", None), gp.likelihoods.MultiClass)
 
     @contextmanager
@@ -75,7 +77,8 @@ class PyroGP(GaussianPosterior):
         return draws
 
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
-        sampler, model = self.sampler(n_draws, example), self.model
+        sampler = self.sampler(n_draws, example)
+        model = self.model
 
         def noisy(rows: Tensor) -> Tensor:
             f = sampler(rows).to(rows.dtype).to(rows.device)

@@ -20,6 +20,9 @@ from rate_torch.posteriors.pyro.store import unwrapped
 
 Latents = dict[str, Tensor]
 
+#: A scale within this share of its initial value has only been through its constraint's transform and back.
+_UNMOVED = 2e-6
+
 _TRAIN_IT = "Train it first. To load saved weights, call the guide once with x and y, and load them afterwards."
 
 
@@ -61,7 +64,7 @@ def require_trained(guide: Any) -> None:
         if f"{path}.{name}".removeprefix(".").split(".")[0] in ("scale", "scales")
     ]
     starts = (initial, initial * 0.5**0.5)  # a low-rank guide starts with half its variance on the diagonal
-    if scales and any(((torch.cat(scales) / start - 1).abs() < 2e-6).all() for start in starts):
+    if scales and any(((torch.cat(scales) / start - 1).abs() < _UNMOVED).all() for start in starts):
         raise UntrainedError(
             "The guide is untrained: its scales all still have their initial value. Train it first, and check "
             "that it was called once with x and y before the optimiser was given its parameters."
@@ -125,7 +128,8 @@ class _Hide(Messenger):
         if not site_is_subsample(msg) and not any(name.endswith(f".{msg['name']}") for name in self.parameters):
             msg["infer"]["_rate_torch_hidden"] = True
             if not msg["is_observed"]:
-                msg["value"], msg["is_observed"] = msg["fn"].sample(), True
+                msg["value"] = msg["fn"].sample()
+                msg["is_observed"] = True
 
 
 @contextmanager

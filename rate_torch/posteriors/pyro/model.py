@@ -69,7 +69,8 @@ class PyroModel(Posterior):
     def _bind(self, n_draws: int, example: Tensor) -> BoundModel:
         """Find a way to call the model: on any number of rows or on a plate's, without y or with a stand-in."""
         stored = None if self.samples is None else stored_draws(self.samples, n_draws)
-        plates, errors = PlateSizes(), []
+        plates = PlateSizes()
+        errors = []
 
         # Samples of a per-row latent fit only their own number of rows. Running there gives the right error.
         lengths = {values.shape[1] for values in (stored or {}).values() if values.ndim > 1 and values.shape[1] > 1}

@@ -75,7 +75,8 @@ class BoundModel:
         return self.call_guide(self.guide_x, self._y(self.guide_x))
 
     def _require_all_latents(self, replay: Replay, f: Tensor) -> None:
-        x, site = self.x, replay.sites.get(self.site)
+        x = self.x
+        site = replay.sites.get(self.site)
         plates = site.plates.items() if site else ()
         of_rows = {name for name, size in plates if size == len(x)}
         per_row = [name for name, frames in replay.used.items() if of_rows & frames.keys()]

@@ -84,13 +84,15 @@ class Replay(Messenger):
             return None
 
     def _pyro_sample(self, msg: Any) -> None:
-        name, distribution = msg["name"], msg["fn"]
+        name = msg["name"]
+        distribution = msg["fn"]
         if site_is_subsample(msg) or (msg["is_observed"] and site_is_factor(msg)):
             return
         deterministic = bool(msg["infer"].get("_deterministic"))
         plates = {frame.name: frame.size for frame in msg["cond_indep_stack"] if frame.vectorized}
         if name in self.latents and not msg["is_observed"]:
-            value, shape = self.latents[name], distribution.shape()
+            value = self.latents[name]
+            shape = distribution.shape()
             msg["value"] = value.reshape(shape) if value.numel() == shape.numel() else value
             self.used[name] = plates
             return

@@ -9,6 +9,9 @@ from rate_torch.questions.importance.perturbation import Perturbation
 #: The rows at which gradients are taken. Beyond four outputs there are fewer, down to the second number.
 _ROWS, _FEWEST_ROWS = 256, 16
 
+#: Gradients that would take more than 256 MB are done without.
+_MOST_CELLS = 2**26
+
 
 class FirstOrder:
     """With the gradient g and the step d = x′ − x, δ ≈ Σ g_j d_j. Without gradients, everything here is 0.
@@ -22,7 +25,9 @@ class FirstOrder:
     def __init__(self, ask: Perturbation, sets: Sets, variances: Tensor, *, wanted: bool) -> None:
         n_outputs = ask.replacer.values.shape[2]
         n_rows = min(max(_ROWS * 4 // max(n_outputs, 4), _FEWEST_ROWS), len(ask.rows))
-        gradients = ask.replacer.gradients(n_rows) if wanted else None
+        gradients = (
+            ask.replacer.gradients(n_rows) if wanted and n_rows * n_outputs * len(variances) <= _MOST_CELLS else None
+        )
         if gradients is None:
             gradients = variances.new_zeros(1, n_outputs, len(variances))
         by_column = gradients * ask.steps[: len(gradients), None]

@@ -24,6 +24,9 @@ N_DRAWS = 16
 #: The rows x, and the pairs to pick from. Wide rows get fewer, down to a quarter, to keep to so many cells.
 _ROWS, _PAIRS, _CELLS = 1024, 4096, 2**20
 
+#: Very wide rows, such as large images, get no more pairs than make so many cells, but at least this many.
+_MOST_CELLS, _FEWEST_PAIRS = 2**25, 32
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -69,14 +72,15 @@ class Perturbation:
         self.scale = columns.scale
         n, p = X.shape
         self.effort = min(max(_CELLS / (_PAIRS * p), 0.25), 1)
+        most = max(_MOST_CELLS // p, _FEWEST_PAIRS)
         shuffled = self._uniform(n).argsort()
         direction = self._uniform(p)[columns.varies.cumsum(0) - 1] * self.scale
         keys = torch.cat([block.double() @ direction for block in X.split(block_length(p))])
         order = keys.argsort()[shuffled]
         self.generator.manual_seed(explainer.sampling.seed + 1)  # so that constant columns change nothing
-        self.replacer = Replacer(explainer, N_DRAWS, X[order[: int(self.effort * _ROWS)]])
+        self.replacer = Replacer(explainer, N_DRAWS, X[order[: min(int(self.effort * _ROWS), most)]])
         self.rows = self.replacer.rows
-        n_pairs = max(int(self.effort * _PAIRS), min(n, 4 * _CELLS // p))
+        n_pairs = min(max(int(self.effort * _PAIRS), min(n, 4 * _CELLS // p)), most)
         pair = torch.arange(n_pairs, device=X.device)
         self.row = pair % len(self.rows)
         # The rows, which are in a random order, take turns as donors. None is its own.

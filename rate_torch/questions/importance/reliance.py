@@ -90,7 +90,8 @@ class _Survey:
         self.differs = self.sets.sums(self.ask.distances.sum(0)) > 0
 
     def run(self) -> Reliance:
-        ask, everything = self.ask, torch.arange(self.sets.count, device=self.variances.device)
+        ask = self.ask
+        everything = torch.arange(self.sets.count, device=self.variances.device)
         many = len(everything) > _ONE_BY_ONE
         explains = self._explained()
         line = FirstOrder(ask, self.sets, self.variances, wanted=many or self.embeds)
@@ -163,7 +164,8 @@ class _Survey:
         rest = order[(totals[order] > 0) & ~torch.isin(order, leaders)]
         blocks = [block for block in (unseen, *rest.tensor_split(2 * _PARTS)) if len(block)]
         counts = torch.tensor([len(self.ask.rows) if block is unseen else _FIRST_PAIRS for block in blocks])
-        found, scale = [leaders[:0]], totals.sum()
+        found = [leaders[:0]]
+        scale = totals.sum()
         while blocks:
             joint = self.ask.tally(self._masks(blocks), counts.to(totals.device)).reliance
             scale = max(scale, joint.sum())
@@ -175,7 +177,8 @@ class _Survey:
                 elif own.sum() > _PARTS * expected:
                     estimate[block] += own / len(block)
                     found.append(block if len(block) == 1 or len(totals) <= _ONE_BY_ONE else block[:0])
-            blocks, counts = parts, torch.full((len(parts),), 2 * _FIRST_PAIRS)
+            blocks = parts
+            counts = torch.full((len(parts),), 2 * _FIRST_PAIRS)
         return torch.cat(found)
 
     def _clusters(self, reliance: Tensor) -> list[list[int]]:

@@ -185,10 +185,13 @@ class RateResult:
 
     def lines(self, k: int) -> list[Line]:
         """Return the k first lines of the ranking as it is shown: each a feature, or a cluster with its features."""
-        rate, partners, curved = self.rate, self._partners(), set(self.nonlinear)
+        rate = self.rate
+        partners = self._partners()
+        curved = set(self.nonlinear)
 
         def line(i: int) -> Line:
-            name, reliance = self.names[i], None
+            name = self.names[i]
+            reliance = None
             if self.reliance is not None and self.reliance_interval is not None:
                 reliance = [float(self.reliance[i]), *self.reliance_interval[i].tolist()]
             return Line(name, float(rate[i]), reliance, name in curved, partners.get(name, []))

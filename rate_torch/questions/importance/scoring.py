@@ -144,5 +144,6 @@ class Scorer:
 def _with_interval(values: Tensor, root_variance: Tensor) -> Tensor:
     """Return columns of the values and the ends of their 95% intervals, which are symmetric in the square root."""
     reach = _Z95 * root_variance.sqrt()
-    lower, upper = (values.sqrt() - reach).clamp(min=0).square(), (values.sqrt() + reach).square()
+    lower = (values.sqrt() - reach).clamp(min=0).square()
+    upper = (values.sqrt() + reach).square()
     return torch.stack([values, lower.minimum(values), upper.maximum(values)], 1)
