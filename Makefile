@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Workers of one thread each, because torch is very slow when its threads share cores.
+WORKERS := --numprocesses auto --maxprocesses 4
 
 .PHONY: demo docs test test-oldest
 
@@ -14,11 +16,11 @@ test: docs
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS)
 
 # The library's tests, with every requirement at its lower bound.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest $(addprefix --ignore=tests/test_,benchmarks.py examples.py package.py reproduction.py)
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest $(WORKERS) $(addprefix --ignore=tests/test_,benchmarks.py examples.py package.py reproduction.py)
 
 .venv-oldest/.installed: setup.cfg
 	$(PYTHON) -m venv .venv-oldest

@@ -63,7 +63,7 @@ class Scorer:
         alpha, effect_size, effect_sd = torch.stack(per_column, 1)
         measures: dict[str, Any] = {}
         if reliance is not None:
-            kld = blend(kld, held_out, reliance, sample) * ~nullified
+            kld = blend(kld, held_out, reliance, sample, features.shape) * ~nullified
             measures = self._measures(reliance, (effect_sd * columns.sd.cpu()).square().sum(0))
         elif (followed := float(held_out @ spreads / spreads.sum())) < _POOR_FIDELITY:
             notes = [
