@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from rate_torch._base.checks import require_count
 from rate_torch.engine.explainer import Sampling
@@ -20,12 +21,14 @@ from rate_torch.inputs.rows import Rows
 from rate_torch.inputs.sources import Data
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.posteriors import Posterior
+from rate_torch.questions.discoveries.result import Discoveries
 from rate_torch.questions.importance.question import Importance, MethodName, method_named
 from rate_torch.questions.importance.result import RateResult
 
 from .evaluator import Evaluator
 from .publishing import log_folder, publish
 from .record import Mailbox, Record
+from .testing import Testing
 from .timing import checks_after_this_step, checksum, monitors
 
 if TYPE_CHECKING:
@@ -43,6 +46,9 @@ class RATECallback(Callback):
 
     Args:
         every_n_epochs: Also evaluate after every this many epochs.
+        fdr: With this false discovery rate, ``trainer.test`` fills :attr:`discoveries` and logs ``rate/discoveries``.
+        subjects: A label for each test row, if several come from one subject.
+        targets: Which part of a test batch is y. By default the second of two, or the one with a usual key.
         data: The rows to explain: a tensor, array, DataFrame, Dataset or DataLoader. By default the training set.
         posterior: A Posterior, or a callable that makes one from the LightningModule, such as ``MCDropout``.
             By default the one posterior that the module is or holds, as ``explain`` finds it.
@@ -64,6 +70,9 @@ class RATECallback(Callback):
         self,
         every_n_epochs: int | None = None,
         *,
+        fdr: float | None = None,
+        subjects: Sequence[Any] | None = None,
+        targets: int | str | Callable[..., Any] | None = None,
         data: Data | None = None,
         posterior: Posterior | Callable[..., Any] | None = None,
         inputs: int | str | Sequence[int | str] | Callable[..., Any] | None = None,
@@ -86,6 +95,7 @@ class RATECallback(Callback):
     ) -> None:
         require_count("every_n_epochs", every_n_epochs)
         require_count("n_draws", n_draws, 2)
+        self._testing = None if fdr is None else Testing(fdr, subjects, targets)
         self.every_n_epochs = every_n_epochs
         self.keep_draws = keep_draws
         self.dirpath = dirpath
@@ -101,6 +111,7 @@ class RATECallback(Callback):
         self._held = Record()
         self._mailbox = Mailbox()
         self._rows: Rows | None = None
+        self._training_rows: Rows | None = None  # kept for the test, by when the trainer has let go of them
         self._loader: Any = None
         self._weights: list[int] = []
         # Until setup numbers them, this keeps apart callbacks that differ only in their data.
@@ -130,6 +141,11 @@ class RATECallback(Callback):
     def draws(self) -> Tensor | None:
         """With ``keep_draws=True``, the latest draws of f, with the rows in the order of the dataset."""
         return self._record.draws
+
+    @property
+    def discoveries(self) -> Discoveries | None:
+        """With ``fdr=``, those of the latest ``trainer.test``, or None before it."""
+        return self._record.discoveries
 
     def plot_history(self, k: int = 8, *, ax: "Axes | None" = None) -> "Axes":
         """Draw RATE over the epochs for the k features that lead at the end, and return the axes."""
@@ -163,6 +179,8 @@ class RATECallback(Callback):
             self._loader = trainer.train_dataloader
             with Processes.current().together():
                 self._rows = training_rows(trainer, self._evaluator.data, self._evaluator.inputs)
+                if self._testing is not None and isinstance(self._loader, DataLoader):
+                    self._training_rows = training_rows(trainer, None, self._evaluator.inputs)
             if is_first:
                 self._evaluator.rehearse(trainer, self._rows)
 
@@ -170,6 +188,7 @@ class RATECallback(Callback):
         self._stale = True
         if not self._trained and self._rows is not None:
             self._trained = True
+            self._held.discoveries = None  # they were those of other weights
             self._evaluator.rehearse(trainer, self._rows)
         if any(checks_after_this_step(trainer, monitor) for monitor in monitors(trainer)):
             self._evaluate(trainer, trainer.current_epoch + 1, _direct_log(trainer))
@@ -200,6 +219,20 @@ class RATECallback(Callback):
         if trainer.is_global_zero:
             self._mailbox.send(self._held)
 
+    def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._testing is not None:
+            record = self._record
+            record.discoveries = None  # so that a failure leaves none from other weights or rows
+            record.discoveries = self._testing.run(self._evaluator, trainer, self._training_rows)
+
+    def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._testing is None or (found := self._held.discoveries) is None:
+            return
+        pl_module.log(f"rate/discoveries{self._suffix}", float(len(found.sets)), sync_dist=True)
+        if trainer.is_global_zero:
+            self._publish(trainer, found, "discoveries", trainer.current_epoch)
+            self._mailbox.send(self._held)
+
     @property
     def state_key(self) -> str:
         """Differs between callbacks with different settings, so that a trainer can have several."""
@@ -214,7 +247,7 @@ class RATECallback(Callback):
             self._held = Record.from_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_held": self._record, "_rows": None, "_loader": None}
+        return {**vars(self), "_held": self._record, "_rows": None, "_training_rows": None, "_loader": None}
 
     @property
     def _record(self) -> Record:
@@ -258,12 +291,12 @@ class RATECallback(Callback):
         record.failure = None
         log(record.metrics(self._suffix), sync_dist=True)
         if trainer.is_global_zero:
-            self._publish(trainer, result, epoch)
+            self._publish(trainer, result, "importance", epoch)
 
-    def _publish(self, trainer: Any, result: RateResult, epoch: int) -> None:
+    def _publish(self, trainer: Any, result: RateResult | Discoveries, stem: str, epoch: int) -> None:
         try:
             folder = str(self.dirpath) if self.dirpath else log_folder(trainer.loggers, trainer.default_root_dir)
-            publish(result, epoch, f"importance{self._suffix}", folder, trainer.loggers)
+            publish(result, epoch, f"{stem}{self._suffix}", folder, trainer.loggers)
         except Exception as error:
             _report(f"RATECallback has its result, but could not write the table and figure: {error!r}")
 

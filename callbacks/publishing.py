@@ -6,6 +6,7 @@ from typing import Any
 import fsspec
 from matplotlib.figure import Figure
 
+from rate_torch.questions.discoveries.result import Discoveries
 from rate_torch.questions.importance.result import RateResult
 from rate_torch.views.bars import bars_size
 from rate_torch.views.figures import file_axes
@@ -21,7 +22,9 @@ def log_folder(loggers: Sequence[Any], default: str) -> str | None:
     return str(real[0].log_dir or real[0].save_dir or default) if real else None
 
 
-def publish(result: RateResult, epoch: int, stem: str, folder: str | None, loggers: Sequence[Any]) -> None:
+def publish(
+    result: RateResult | Discoveries, epoch: int, stem: str, folder: str | None, loggers: Sequence[Any]
+) -> None:
     """Write ``stem``.csv and ``stem``.png into a local or remote folder, and show both in any TensorBoard logger."""
     # By class, because a DummyLogger claims to have every method.
     boards = [log for log in loggers if any(c.__name__ == "TensorBoardLogger" for c in type(log).__mro__)]
@@ -40,10 +43,11 @@ def publish(result: RateResult, epoch: int, stem: str, folder: str | None, logge
         board.experiment.add_text(f"rate/{stem}", "\n".join(f"    {line}" for line in repr(result).split("\n")), epoch)
 
 
-def _figure(result: RateResult) -> Figure:
-    figure, ax = file_axes(IMAGE_SIZE if result.is_image else bars_size(len(result.lines(_BARS))))
-    if result.is_image:
+def _figure(result: RateResult | Discoveries) -> Figure:
+    if isinstance(result, RateResult) and result.is_image:
+        figure, ax = file_axes(IMAGE_SIZE)
         result.plot_image(ax=ax)
     else:
+        figure, ax = file_axes(bars_size(min(len(result.names), _BARS)))
         result.plot(_BARS, ax=ax)
     return figure

@@ -12,25 +12,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rate_torch.questions.discoveries.result import Discoveries
 from rate_torch.questions.importance.result import RateResult
 
 
 @dataclass
 class Record:
-    """The results so far, the epochs trained at each, the last draws, and the last evaluation's failure."""
+    """The results so far, the epochs trained at each, the last draws, any failure, and the test's discoveries."""
 
     history: list[RateResult] = field(default_factory=list)
     epochs: list[int] = field(default_factory=list)
     draws: Tensor | None = None
     failure: str | None = None
+    discoveries: Discoveries | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": [result.state_dict() for result in self.history], "epochs": list(self.epochs)}
+        state: dict[str, Any] = {
+            "history": [result.state_dict() for result in self.history],
+            "epochs": list(self.epochs),
+        }
+        return state if self.discoveries is None else state | {"discoveries": self.discoveries.state_dict()}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Record":
         history = [RateResult.from_state_dict(result) for result in state["history"]]
-        return cls(history, list(state["epochs"]), state.get("draws"), state.get("failure"))
+        found = Discoveries.from_state_dict(state["discoveries"]) if "discoveries" in state else None
+        return cls(history, list(state["epochs"]), state.get("draws"), state.get("failure"), found)
 
     def metrics(self, suffix: str) -> dict[str, float]:
         """Return the figures to log. Stability is the share of RATE that stayed on the same features."""

@@ -58,6 +58,11 @@ def sachs():
     return np.log(cells[PROTEINS]), set(zip(edges["source"], edges["target"], strict=True))
 
 
+def bikes():
+    """Return the hourly rentals of 2011. The target is ``bikers``."""
+    return pd.read_csv(folder("bikeshare") / "bikeshare.csv.gz")
+
+
 def digits(*labels):
     """Return the MNIST images of some digits in random order, and each one's position in ``labels``."""
     table = torch.tensor(pd.read_csv(folder("mnist_5k") / "mnist_5k.csv.gz", header=None).to_numpy())

@@ -21,3 +21,14 @@ def mlp(outputs=1, dropout=0.1, inputs=4):
     return nn.Sequential(
         nn.Linear(inputs, 32), nn.BatchNorm1d(32), nn.SiLU(), nn.Dropout(dropout), nn.Linear(32, outputs)
     )
+
+
+class Formula(nn.Module):
+    """A plain module with a known function."""
+
+    def __init__(self, f):
+        super().__init__()
+        self.f = f
+
+    def forward(self, x):
+        return self.f(x)

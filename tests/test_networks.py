@@ -78,7 +78,7 @@ def test_unusable_networks_are_refused():
         Ensemble([mlp()])
     with pytest.raises(ValueError, match="point estimate"):
         rt.explain(Ensemble([mlp()] * 3), X)
-    with pytest.raises(ValueError, match=r"ends in an nn\.Linear"):
+    with pytest.raises(ValueError, match=r"output of an nn\.Linear"):
         LastLayerLaplace(nn.Sequential(mlp(), nn.Tanh()), 5 * X, Y)
     with pytest.raises(ValueError, match="likelihood='classification'"):
         LastLayerLaplace(mlp(3), X, CLASSES)

@@ -38,15 +38,17 @@ def test_the_demo_prints_accuracy_and_ranking_and_saves_its_plot(tmp_path):
     run = CliRunner().invoke(app, ["demo", "--epochs", "30", "--plot", str(tmp_path / "plot.png")])
     assert run.exit_code == 0, run.output
     assert float(run.output.split("Held-out accuracy: ")[1].split("%")[0]) > 92
+    assert "GPU available" not in run.output
     data = load_breast_cancer()
     alone = {
         name: abs(roc_auc_score(data.target, x) - 0.5) for name, x in zip(data.feature_names, data.data.T, strict=True)
     }
     best = sorted(alone, key=alone.get)[-12:]
     rows = re.findall(r"^( *)([a-z ]+?)(?: \+ \d+ more)? +(0\.\d{4})", run.output, re.MULTILINE)
-    leaders = [name for _, name, _ in rows[1:5]]
-    assert all(indent for indent, _, _ in rows[1:5]), "a cluster leads"
-    assert all(name in best and re.search("radius|perimeter|area", name) for name in leaders), "that of the sizes"
+    members = [name for indent, name, _ in rows[:10] if indent]
+    assert len(members) == 8, "two clusters lead"
+    assert set(members) <= set(best)
+    assert sum(bool(re.search("radius|perimeter|area", name)) for name in members) == 4, "one is that of the sizes"
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -45,7 +45,7 @@ def test_a_cut_off_newer_or_foreign_file_is_refused(result, tmp_path):
     with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         rt.RateResult.load(path)
     safetensors.torch.save_file({"weight": torch.ones(2)}, path)
-    with pytest.raises(ValueError, match="not a saved RateResult"):
+    with pytest.raises(ValueError, match="not a saved result"):
         rt.RateResult.load(path)
 
 

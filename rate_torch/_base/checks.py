@@ -37,6 +37,11 @@ def require_level(level: float) -> None:
         raise ValueError(f"level is the interval's probability and must lie between 0 and 1, but is {level}.")
 
 
+def require_fdr(fdr: float) -> None:
+    if not 0 < fdr < 1:
+        raise ValueError(f"fdr is the share of false discoveries to allow, such as 0.1, but is {fdr}.")
+
+
 def require_same_columns(given: Sequence[str] | None, fitted: Sequence[str] | None) -> None:
     if given is not None and fitted is not None and list(given) != list(fitted):
         raise ValueError(

@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,8 @@ import safetensors.torch
 from torch import Tensor
 
 _KEY = "rate_torch"
+
+DAMAGED = "{} is cut off or damaged, or is not a saved result. Copy it again, or save the result anew."
 
 
 @contextmanager
@@ -35,19 +38,32 @@ def save_state(state: Mapping[str, Any], path: str | Path) -> None:
     tensors = {name: value.contiguous().clone() for name, value in state.items() if isinstance(value, Tensor)}
     plain = json.dumps({name: value for name, value in state.items() if name not in tensors})
     with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {_KEY: plain}))
+        partial.write_bytes(safetensors.torch.save(tensors, {_KEY: plain, "crc32": _checksum(plain, tensors)}))
 
 
 def load_state(path: str | Path) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            plain = json.loads((file.metadata() or {})[_KEY])
+            metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise ValueError(
-            f"{path} is cut off, or is not a saved RateResult. Copy it again, or save the result anew. ({error})"
-        ) from error
-    return {name: _tuples(value) for name, value in plain.items()} | tensors
+        state = {name: _tuples(value) for name, value in json.loads(metadata[_KEY]).items()} | tensors
+        if state["format"] == 1:  # it has no checksum, and only finite values
+            is_whole = all(values.isfinite().all() for values in tensors.values())
+        else:
+            is_whole = metadata["crc32"] == _checksum(metadata[_KEY], tensors)
+    except (safetensors.SafetensorError, KeyError, AttributeError, json.JSONDecodeError) as error:
+        raise ValueError(DAMAGED.format(path)) from error
+    if not is_whole:
+        raise ValueError(DAMAGED.format(path))
+    return state
+
+
+def _checksum(plain: str, tensors: Mapping[str, Tensor]) -> str:
+    checksum = zlib.crc32(plain.encode())
+    for name, values in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{values.dtype}{tuple(values.shape)}".encode(), checksum)
+        checksum = zlib.crc32(values.numpy().tobytes(), checksum)
+    return str(checksum)
 
 
 def _tuples(value: Any) -> Any:

@@ -33,7 +33,7 @@ def score(
     settings = {name: value for name, value in locals().items() if name not in ("x", "draws", "force")}
     folder = Folder(out, FILES, force)
     with step("Reading"):
-        from rate_torch.api import rate
+        from rate_torch.api.importance import rate
         from rate_torch.io.draws import read_draws
         from rate_torch.io.study import StudyRequest, load_study
         from rate_torch.views.narrative import Narrative

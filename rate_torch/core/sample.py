@@ -31,6 +31,12 @@ def sample_index(positions: Tensor, size: int) -> Tensor | slice:
     return keys.topk(size, largest=False).indices.sort().values
 
 
+def evenly(n_rows: int, size: int) -> Tensor:
+    """Return the numbers of up to ``size`` rows, spread evenly."""
+    positions = torch.arange(n_rows)
+    return positions[sample_index(positions, size)]
+
+
 def require_room(n_rows: int, n_columns: int, n_outputs: int, n_factors: int, device: torch.device) -> None:
     """Refuse a problem whose matrices cannot fit."""
     held = min(n_rows, sample_size(n_columns, n_outputs * n_factors))

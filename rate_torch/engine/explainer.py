@@ -1,6 +1,7 @@
 """The explainer: a posterior with its draws fixed, the rows, and the features. Every question is asked of one."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import float64_device
 from rate_torch._base.checks import require_count
 from rate_torch._base.isolation import plain_inference, seeded
 from rate_torch._base.memory import require_memory
@@ -20,14 +22,20 @@ from rate_torch.core.sums import RowSums
 from rate_torch.engine.processes import Processes
 from rate_torch.engine.sharing import Share, shared_example
 from rate_torch.inputs.features import Features, Naming
+from rate_torch.inputs.layout import require_same_layout
 from rate_torch.inputs.rows import Rows, batch_size_for
 from rate_torch.linalg.design import Scaling
+from rate_torch.linalg.tolerances import DEPENDENCE
 from rate_torch.posteriors.base import Posterior, Sampler
 
 T = TypeVar("T")
 
 #: Values of f to hold for one batch of rows.
 _BATCH_VALUES = 2**22
+
+#: A guess at the posterior mean is checked against so many draws at so many rows. Beyond their own error, it may miss
+#: this share of the mean's variance.
+_CENTRE_DRAWS, _CENTRE_ROWS, _CENTRE_GAP = 16, 256, 0.01
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,17 @@ class Sampling:
         if not chosen or not set(chosen) <= set(range(n_outputs)) or len(set(chosen)) < len(chosen):
             raise ValueError(f"outputs must list distinct numbers from 0 to {n_outputs - 1}, but is {chosen}.")
         return chosen
+
+
+@dataclass(frozen=True)
+class Centre:
+    """The average of some draws, as a sampler with one. ``is_exact`` says that more draws would add nothing."""
+
+    draws: Sampler
+    is_exact: bool
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return self.draws(rows).mean(0, keepdim=True)
 
 
 @contextmanager
@@ -103,8 +122,42 @@ class Explainer:
 
     def mean_draws(self, n_draws: int) -> Sampler:
         """Return the map from flat rows to a few draws of f, shape (T, rows, C), that average to the posterior mean."""
+        return self._of_flat_rows(self._drawn(self.posterior.mean, min(n_draws, self.sampling.n_draws)))
+
+    def centre(self, X: Tensor) -> Centre:
+        """Return the cheapest single function that is near the posterior mean at the flat rows X."""
+        draws = self.mean_draws(_CENTRE_DRAWS)
+        x = X[:: math.ceil(len(X) / min(self.batch_size(1), _CENTRE_ROWS))]
+        values = draws(x).double()
+        if len(values) == 1:
+            return Centre(draws, is_exact=True)
+        mean = values.mean(0)
+        variance = mean.var(0, correction=0).sum()
+        own_error = (values - mean).var(1, correction=0).mean(0).sum() / (len(values) - 1)
+        guess = self._of_flat_rows(self._drawn(self.posterior.centre, len(values)))
+        guessed = guess(x)
+        gap = (guessed.mean(0) - mean).square().mean(0).sum()
+        spread = (guessed.mean(0) - mean).var(0, correction=0).sum()
+        is_near = spread <= 2 * own_error + _CENTRE_GAP * variance
+        is_exact = self.needs_all_rows or (len(guessed) == 1 and bool(gap <= DEPENDENCE * variance))
+        return Centre(guess if is_near else draws, is_exact)
+
+    def deviations(self, centre: Centre) -> Sampler:
+        """Return the map to what the centre lacks of the posterior mean, followed by each draw less that mean.
+
+        If :attr:`needs_all_rows`, the draws are joint only within a call.
+        """
+        draws = self._of_flat_rows(self._drawn(self.posterior.joint_sampler))
+
+        def deviations(rows: Tensor) -> Tensor:
+            values = draws(rows)
+            mean = values.mean(0, keepdim=True)
+            return torch.cat([torch.zeros_like(mean) if centre.is_exact else mean - centre(rows), values - mean])
+
+        return deviations
+
+    def _of_flat_rows(self, sampler: Sampler) -> Sampler:
         posterior = self.posterior
-        sampler = self._drawn(posterior.mean, min(n_draws, self.sampling.n_draws))
 
         def draws(x: Tensor) -> Tensor:
             f = posterior.centred(sampler(posterior.cast(x.reshape(-1, *self.example.shape[1:])))).to(x.device)
@@ -112,6 +165,21 @@ class Explainer:
             return f if self.sampling.outputs is None else f[:, :, self.sampling.chosen(f.shape[2])]
 
         return draws
+
+    def held_rows(self, size: int, rows: Rows | None = None) -> Tensor:
+        """Return up to ``size`` flat rows, spread evenly over the explainer's own or over others of the same layout."""
+        if rows is not None:
+            require_same_layout(self.rows.layout, self.example, rows.layout, rows.example())
+        X, _ = Share.of(rows or self.rows, self.example, self.processes).sample(
+            size, (rows or self.rows).example(), self.processes
+        )
+        return X.flatten(1).to(self.device)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where to compute: on the model's device, if that has float64."""
+        tensors = (t for module in self.posterior.modules for t in (*module.parameters(), *module.buffers()))
+        return float64_device(next(tensors, self.example).device)
 
     @cached_property
     def _sampler(self) -> Sampler:

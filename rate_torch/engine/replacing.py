@@ -1,6 +1,6 @@
 """The step that every question shares: replace some features in some rows, and evaluate the same draws there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,6 +8,17 @@ from torch import Tensor
 
 from rate_torch.engine.explainer import Explainer
 from rate_torch.inputs.rows import EXAMPLE_ROWS
+from rate_torch.posteriors.base import Sampler
+
+#: On a CPU, a batch of so many cells stays in the cache. It may still have so many rows.
+_CACHED_CELLS, _FEWEST_ROWS = 2**19, 512
+
+
+def mixed(rows: Tensor, donors: Tensor, masks: Tensor) -> Tensor:
+    """Return the rows with the donors' values where the masks are 1."""
+    if rows.dtype != donors.dtype or rows.dtype not in (torch.float32, torch.float64):
+        return torch.where(masks.bool(), donors, rows)
+    return torch.lerp(rows, donors, masks.to(rows.dtype))  # exact at 0 and 1, and many times faster than where
 
 
 @dataclass(frozen=True)
@@ -28,11 +39,45 @@ class Swaps:
         return len(self.row)
 
     def applied(self) -> Tensor:
-        return torch.where(self.masks[self.mask], self.donors[self.donor], self.rows[self.row])
+        return mixed(self.rows[self.row], self.donors[self.donor], self.masks[self.mask])
 
 
 class AlteredRowsError(ValueError):
     """The model cannot be evaluated at rows other than those that it was given."""
+
+
+class Evaluation:
+    """A function of flat rows, evaluated in batches at rows that take some columns from donors."""
+
+    def __init__(self, explainer: Explainer, f: Sampler) -> None:
+        self.f = f
+        self.n_functions, _, self.n_outputs = f(explainer.example.flatten(1)).shape
+        self.batch_size = explainer.batch_size(self.n_functions * self.n_outputs)
+        if explainer.device.type == "cpu":
+            self.batch_size = min(self.batch_size, max(_CACHED_CELLS // explainer.example[0].numel(), _FEWEST_ROWS))
+        self.is_joint_by_call = explainer.needs_all_rows and self.n_functions > 1
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """Return the values at rows (…, p), shape (T, …, C)."""
+        flat = rows.flatten(0, -2)
+        values = torch.cat([self.f(x) for x in flat.split(len(flat) if self.is_joint_by_call else self.batch_size)], 1)
+        if not values.sum().isfinite() and not values.isfinite().all():
+            raise AlteredRowsError(
+                "The model gives NaN or infinity at some rows. Check that its training did not diverge. If some "
+                "features are valid only together, such as a start and an end, join them with groups=."
+            )
+        return values.unflatten(1, rows.shape[:-1]).double()
+
+    def replaced(self, rows: Tensor, donors: Tensor, masks: Tensor) -> Iterator[Tensor]:
+        """Yield the values where the masked columns come from the donors, in batches along the first axis.
+
+        The three arguments broadcast to one shape (items, …, p). The rows of an item share their draws.
+        """
+        masks = masks.to(rows.dtype) if masks.numel() < _CACHED_CELLS and rows.is_floating_point() else masks
+        rows, donors, masks = torch.broadcast_tensors(rows, donors, masks)
+        step = 1 if self.is_joint_by_call else max(self.batch_size // rows.shape[1:-1].numel(), 1)
+        for part in zip(rows.split(step), donors.split(step), masks.split(step), strict=True):
+            yield self(mixed(*part))
 
 
 class Replacer:

@@ -69,6 +69,9 @@ class Features:
         self.names = (*map(str, groups or ()), *(self.columns[j] for j in alone))
         _require_distinct(self.names, "A group must not share its name with another group or an ungrouped column")
 
+    def columns_of(self, feature: int) -> list[int]:
+        return self.sets.column[self.sets.owner == feature].tolist()
+
     def mask(self, nullify: Columns) -> Tensor:
         """Mark the features that ``nullify`` names."""
         marked = torch.zeros(len(self.names), dtype=torch.bool)

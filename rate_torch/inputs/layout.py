@@ -104,6 +104,7 @@ def packed(X: Any) -> tuple[Tensor, Layout]:
     labels: list[str] = []
     parts = []
     categorical: tuple[int, ...] = ()
+    levels = {}
     device = None
     for key, given in X.items() if keys else enumerate(X):
         values, own = _coded(given)
@@ -117,6 +118,7 @@ def packed(X: Any) -> tuple[Tensor, Layout]:
         width = values.shape[1:].numel()
         is_code = not values.is_floating_point()
         categorical += tuple(start + j for j in (range(width) if is_code and values.ndim < 3 else own))
+        levels |= {start + j: names for j, names in own.items()}
         labels += column_names(given) or [_label(key, start, j, width) for j in range(width)]
         is_mask = getattr(given, "dtype", None) in (torch.bool, np.dtype(bool))
         parts.append(Part(values.shape[1:], torch.bool if is_mask else values.dtype if is_code else None))
@@ -126,7 +128,24 @@ def packed(X: Any) -> tuple[Tensor, Layout]:
     rows = torch.cat(
         [block.to(blocks[0].device, torch.float64 if needs_double else torch.float32) for block in blocks], 1
     )
-    return as_rows(rows), Layout(tuple(parts), keys, labels, categorical, largest, device=device)
+    return as_rows(rows), Layout(tuple(parts), keys, labels, categorical, largest, levels, device)
+
+
+def require_same_layout(own: Layout, own_rows: Tensor, other: Layout, other_rows: Tensor) -> None:
+    """Refuse background rows whose columns do not mean what those of X do."""
+    if own_rows.shape[1:] != other_rows.shape[1:]:
+        raise ValueError(
+            f"A row of X has shape {tuple(own_rows.shape[1:])}, but one of background has "
+            f"{tuple(other_rows.shape[1:])}. Give both the same columns."
+        )
+    if own.labels and other.labels and list(own.labels) != list(other.labels):
+        raise ValueError(f"background must have the columns of X, in their order: {list(own.labels)[:8]}.")
+    for j in own.levels.keys() & other.levels.keys():
+        if list(own.levels[j]) != list(other.levels[j]):
+            raise ValueError(
+                f"The category in column {j} has other levels in background than in X. Convert it with "
+                "astype('category') before you split the rows."
+            )
 
 
 def has_parts(X: Any) -> bool:

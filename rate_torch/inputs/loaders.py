@@ -19,6 +19,7 @@ from rate_torch.inputs.rows import EXAMPLE_ROWS, Rows, Selector, select
 from rate_torch.linalg.source import require_finite_rows
 
 _USUAL_KEYS = ("x", "X", "input", "inputs", "features", "image", "images", "pixel_values")
+_TARGET_KEYS = ("y", "Y", "target", "targets", "label", "labels")
 
 
 def inputs_of(batch: Any, selector: Selector | None) -> tuple[Tensor, Layout]:
@@ -39,6 +40,17 @@ def inputs_of(batch: Any, selector: Selector | None) -> tuple[Tensor, Layout]:
         return packed(tuple(x) if isinstance(x, list) else x)
     x = x if isinstance(x, Tensor) else as_tensor(x, "X")
     return packed(x[:, None] if x.ndim == 1 else x)
+
+
+def targets_of(batch: Any, selector: Selector | None) -> Tensor:
+    """Return the part of a batch that is y: by default the second of two items, or the one with a usual key."""
+    if selector is None:
+        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
+        keys: list[Any] = [key for key in _TARGET_KEYS if key in batch] if isinstance(batch, Mapping) else [1] * is_pair
+        if len(keys) != 1:
+            raise ValueError("Cannot tell which part of a batch is y. Say so with targets=: a position or a key.")
+        selector = keys[0]
+    return as_tensor(select(batch, selector), "y")
 
 
 @dataclass
@@ -89,10 +101,10 @@ class LoaderRows(Rows):
         if held:
             yield torch.cat(held)
 
-    def with_targets(self, size: int, y: Tensor | None, targets: Selector) -> Iterator[tuple[Tensor, Tensor]]:
+    def with_targets(self, size: int, y: Tensor | None, targets: Selector | None) -> Iterator[tuple[Tensor, Tensor]]:
         if y is not None:
             raise ValueError("With a DataLoader the targets come from its batches. Leave y out.")
-        return ((inputs_of(b, self.inputs)[0], as_tensor(select(b, targets), "y")) for b in self.whole_batches(size))
+        return ((inputs_of(b, self.inputs)[0], targets_of(b, targets)) for b in self.whole_batches(size))
 
     def share(self, rank: int, n_ranks: int) -> Rows:
         if self.indices is None:  # the copies of a stream may differ in order, so one process reads it all

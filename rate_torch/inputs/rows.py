@@ -50,7 +50,7 @@ class Rows(ABC):
         """Yield the rows in order, at most ``size`` at a time."""
 
     @abstractmethod
-    def with_targets(self, size: int, y: Tensor | None, targets: Selector) -> Iterator[tuple[Tensor, Tensor]]:
+    def with_targets(self, size: int, y: Tensor | None, targets: Selector | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield batches of rows with their targets."""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class TensorRows(Rows):
     def batches(self, size: int) -> Iterator[Tensor]:
         return (self.X[start : start + size] for start in range(0, len(self.X), size))
 
-    def with_targets(self, size: int, y: Tensor | None, targets: Selector) -> Iterator[tuple[Tensor, Tensor]]:
+    def with_targets(self, size: int, y: Tensor | None, targets: Selector | None) -> Iterator[tuple[Tensor, Tensor]]:
         if y is None or y.shape[:1] != self.X.shape[:1]:
             raise ValueError(f"y must hold a target for each of the {len(self.X)} rows of X.")
         return zip(self.batches(size), y.split(size), strict=True)

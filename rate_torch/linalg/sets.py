@@ -1,6 +1,6 @@
 """The sets of design columns that are scored together: a feature or a group, with its added terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -41,6 +41,19 @@ class Sets:
     def columns_of(self, chosen: Tensor) -> Tensor:
         """Return the union of the sets that the mask marks."""
         return self.column[chosen[self.owner]].unique()
+
+    def masks(self, blocks: Iterable[Tensor | Sequence[int]], n_columns: int) -> Tensor:
+        """Mark the columns of each block of sets, shape (blocks, n_columns)."""
+        blocks = list(blocks)
+        chosen = self.owner.new_zeros(len(blocks), self.count, dtype=torch.bool)
+        for i, block in enumerate(blocks):
+            chosen[i, torch.as_tensor(block, dtype=torch.long)] = True
+        return self.unions(chosen, n_columns)
+
+    def unions(self, chosen: Tensor, n_columns: int) -> Tensor:
+        """Turn masks of sets, one in each row, into masks of their columns."""
+        counts = chosen.new_zeros(len(chosen), n_columns, dtype=torch.float32)
+        return counts.index_add_(1, self.column, chosen[:, self.owner].float()) > 0
 
     def with_term(self, parents: Sequence[int], columns: Tensor) -> "Sets":
         """Add a term's columns to every set that holds one of its parents."""

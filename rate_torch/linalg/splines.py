@@ -1,4 +1,4 @@
-"""Cubic B-splines."""
+"""B-splines."""
 
 import numpy as np
 import torch
@@ -11,3 +11,9 @@ def b_splines(x: Tensor, knots: Tensor, *, derivative: int = 0) -> Tensor:
     splines = BSpline.construct_fast(knots.cpu().numpy(), np.eye(len(knots) - 4), 3)
     inside = x.clamp(knots[3], knots[-4]).cpu().numpy()
     return torch.from_numpy(splines(inside, derivative)).to(x.device)
+
+
+def hats(ranks: Tensor, n_knots: int) -> Tensor:
+    """Evaluate the linear B-splines on evenly spaced knots from 0 to 1, along a new last axis."""
+    knots = torch.arange(n_knots, device=ranks.device)
+    return (1 - ((n_knots - 1) * ranks[..., None] - knots).abs()).clamp(min=0)

@@ -20,6 +20,10 @@ from rate_torch.inputs.layout import Layout
 Sampler = Callable[[Tensor], Tensor]
 
 
+#: This share of held-out rows may be copies of training rows, as real tables have a few.
+_STRAY_COPIES = 0.05
+
+
 class UntrainedError(ValueError):
     """The model has no posterior yet."""
 
@@ -59,6 +63,19 @@ class Posterior(ABC):
     def mean(self, n_draws: int, example: Tensor) -> Sampler:
         """Return a sampler whose draws average to the posterior mean. Override it where one exact draw will do."""
         return self.sampler(n_draws, example)
+
+    def centre(self, n_draws: int, example: Tensor) -> Sampler:
+        """Like :meth:`mean`, but it may be a cheaper guess, such as f at the mean weights. Its users check it."""
+        return self.mean(n_draws, example)
+
+    def joint_sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        """Like :meth:`sampler`, but if :meth:`needs_all_rows`, each call may draw anew."""
+        return self.sampler(n_draws, example)
+
+    def has_seen(self, X: Tensor) -> bool:
+        """Return True if the flat rows X are known to be training rows. A module with this method is asked."""
+        parts: Iterator[Any] = (part for module in self.modules for part in module.modules())
+        return any(part.has_seen(X) for part in parts if hasattr(part, "has_seen"))
 
     def taking(self, layout: Layout) -> "Posterior":
         """Return this posterior for rows with the given layout."""
@@ -113,6 +130,22 @@ class Estimator(Protocol):
 
 #: What can be explained: a posterior, a module that is or holds a model, a Pyro model, or a function that draws.
 Model = Posterior | nn.Module | Estimator | Callable[..., Any]
+
+
+def stands_among(X: Tensor, training: Tensor) -> bool:
+    """Return whether clearly more rows of X stand among the training rows than those repeat among themselves."""
+    if X[0].numel() != training[0].numel():
+        return False
+    both = torch.cat([for_float64(rows).cpu().reshape(len(rows), -1).float() for rows in (X, training)])
+    if len(X) == len(training) and both[: len(X)].equal(both[len(X) :]):
+        return True
+    _, kinds = both.unique(dim=0, return_inverse=True)
+    own, theirs = kinds.tensor_split([len(X)])
+    counts = theirs.bincount(minlength=len(both))
+    found = (counts[own] > 0).double().mean()
+    by_chance = (counts[theirs] > 1).double().mean()
+    chance_sd = (by_chance * (1 - by_chance) * (1 / len(X) + 2 / len(training))).sqrt()
+    return bool(found - by_chance > _STRAY_COPIES + 4 * chance_sd)
 
 
 def cast_for(rows: Tensor, modules: Sequence[nn.Module], layout: Layout) -> Tensor:

@@ -53,6 +53,10 @@ class MCDropout(NetworkPosterior):
         require_rowwise(lambda rows: self._forward({i: mask[0] for i, mask in masks.items()}, rows), example)
         return over_draws(self._forward, masks, width=max(64, *sizes))
 
+    def centre(self, n_draws: int, example: Tensor) -> Sampler:
+        self.find_link(example)
+        return lambda rows: self.f(rows.clone())[None]
+
     def _forward(self, masks: dict[str, Tensor], rows: Tensor) -> Tensor:
         remaining = iter(masks.values())
         with self._replacing(lambda layer, x: _dropped(layer, x, next(remaining))):

@@ -67,6 +67,15 @@ class Ensemble(Posterior):
     def mean(self, n_draws: int, example: Tensor) -> Sampler:
         return self._pooled([member.mean for member in self.members], n_draws, example)
 
+    def centre(self, n_draws: int, example: Tensor) -> Sampler:
+        return self._pooled([member.centre for member in self.members], n_draws, example)
+
+    def joint_sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        return self._pooled([member.joint_sampler for member in self.members], n_draws, example)
+
+    def has_seen(self, X: Tensor) -> bool:
+        return any(member.has_seen(X) for member in self.members)
+
     def _pooled(self, makers: Sequence[Callable[[int, Tensor], Sampler]], n_draws: int, example: Tensor) -> Sampler:
         each = max(math.ceil(n_draws / len(makers)), 2)
         samplers = [make(each, member.cast(example)) for make, member in zip(makers, self.members, strict=True)]

@@ -36,10 +36,11 @@ class GaussianPosterior(Posterior):
         )
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
+        return _paths(self.components(n_draws, example), n_draws)
+
+    def joint_sampler(self, n_draws: int, example: Tensor) -> Sampler:
         components = self.components(n_draws, example)
-        shares = torch.arange(n_draws).tensor_split(len(components))
-        paths = [Paths(component, len(share)) for component, share in zip(components, shares, strict=True)]
-        return lambda rows: torch.cat([draws(rows) for draws in paths]).squeeze(2)
+        return lambda rows: _paths(components, n_draws)(rows)
 
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
         components = self.components(n_draws, example)
@@ -58,3 +59,9 @@ class GaussianPosterior(Posterior):
             return replace(exact, precision=torch.finfo(gaussian.mean.dtype).eps)
 
         return moments
+
+
+def _paths(components: Sequence[Component], n_draws: int) -> Sampler:
+    shares = torch.arange(n_draws).tensor_split(len(components))
+    paths = [Paths(component, len(share)) for component, share in zip(components, shares, strict=True)]
+    return lambda rows: torch.cat([draws(rows) for draws in paths]).squeeze(2)

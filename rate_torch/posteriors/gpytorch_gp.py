@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rate_torch.posteriors.base import Sampler, UntrainedError
+from rate_torch.posteriors.base import Sampler, UntrainedError, stands_among
 from rate_torch.posteriors.gaussian import MAX_COMPONENTS, GaussianPosterior
 from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 
@@ -61,6 +61,14 @@ class GPyTorchGP(GaussianPosterior):
                 if "prediction_strategy" in attributes:
                     attributes["prediction_strategy"] = None
             yield
+
+    def has_seen(self, X: Tensor) -> bool:
+        for part in self.model.modules():
+            held = getattr(part, "_original_train_inputs", None)  # BoTorch's, before its transform
+            held = (getattr(part, "train_inputs", None) or [None])[0] if held is None else held
+            if held is not None and stands_among(X, held.detach().reshape(-1, *held.shape[-2:])[0]):
+                return True
+        return False
 
     def distributions(self, rows: Tensor) -> list[tuple[Any, bool]]:
         """Return the distribution of each group of outputs, and whether its batch is a mixture."""

@@ -11,11 +11,11 @@ from rate_torch._base.arrays import Array, as_tensor, for_float64
 from rate_torch._base.checks import require_finite, require_same_columns
 from rate_torch._base.isolation import plain_inference, seeded
 from rate_torch.core.moments import Moments
-from rate_torch.inputs.rows import Rows, Selector
+from rate_torch.inputs.rows import Rows, Selector, TensorRows
 from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.linalg.design import standardised
 from rate_torch.linalg.tolerances import precision
-from rate_torch.posteriors.base import Sampler
+from rate_torch.posteriors.base import Sampler, stands_among
 from rate_torch.posteriors.evaluation import require_rowwise
 from rate_torch.posteriors.laplace_curvature import Curvature, Loss
 from rate_torch.posteriors.network import NetworkPosterior
@@ -64,6 +64,7 @@ class LastLayerLaplace(NetworkPosterior):
         super().__init__(network, logits=likelihood == "classification", output=output)
         rows = rows_of(X, inputs=inputs)
         self.layout = self._fitted_layout = rows.layout
+        self._training_rows = rows.X if isinstance(rows, TensorRows) else None
         y = None if y is None else as_tensor(y, "y")
         with plain_inference(), seeded(0), self.active():
             example = self.cast(rows.example())
@@ -104,6 +105,12 @@ class LastLayerLaplace(NetworkPosterior):
     def mean(self, n_draws: int, example: Tensor) -> Sampler:
         offsets = self.covariance.draws(n_draws)
         return self._with_offsets(offsets - offsets.mean(0))
+
+    def centre(self, n_draws: int, example: Tensor) -> Sampler:
+        return lambda rows: self._forward(rows)[1][None]
+
+    def has_seen(self, X: Tensor) -> bool:
+        return self._training_rows is not None and stands_among(X, self._training_rows)
 
     def _with_offsets(self, offsets: Tensor) -> Sampler:
         def sampler(rows: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from rate_torch._base.arrays import as_tensor
 from rate_torch._base.checks import require_same_columns
-from rate_torch.posteriors.base import Posterior, Sampler, UntrainedError
+from rate_torch.posteriors.base import Posterior, Sampler, UntrainedError, stands_among
 from rate_torch.posteriors.gaussian import GaussianPosterior
 from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 
@@ -92,15 +92,16 @@ class ScikitGP(_Estimator, GaussianPosterior):
         return [lambda rows: self._gaussian(self._inputs(torch.cat([rows, rows[:1]]))).without_white_noise()]
 
     def mean(self, n_draws: int, example: Tensor) -> Sampler:
-        def mean(rows: Tensor) -> Tensor:
-            x = self._inputs(rows)
+        def mean(x: NDArray[Any]) -> NDArray[Any]:
             if binaries := self._binaries():
-                return torch.from_numpy(np.stack([_latent_mean(gp, gp.kernel_(gp.X_train_, x)) for gp in binaries], 1))[
-                    None
-                ]
-            return torch.from_numpy(self.last.predict(x))[None]
+                return np.stack([_latent_mean(gp, gp.kernel_(gp.X_train_, x)) for gp in binaries], 1)
+            return self.last.predict(x)
 
-        return mean
+        return lambda rows: torch.from_numpy(mean(self._inputs(rows)))[None]
+
+    def has_seen(self, X: Tensor) -> bool:
+        training = (self._binaries() or [self.last])[0].X_train_
+        return stands_among(torch.tensor(self._inputs(X.cpu())), torch.tensor(training))
 
     def _binaries(self) -> list[Any]:
         """Return a classifier's GPs: one, or one for each class against the rest."""

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from rate_torch.views.figures import AS_TEXT, new_axes
-from rate_torch.views.text import Line, printable
+from rate_torch.views.text import Line, distinct_labels
 
 ABOVE, BELOW, LINE = "#1f5fa8", "#a9b4c2", "#c2410c"
 BAR, TOGETHER, DOT = "#8db7e6", "#f0c48a", "#12263f"
@@ -29,7 +29,7 @@ def mark_threshold(draw_line: Callable[..., Line2D], threshold: float) -> Line2D
 
 def label_rows(ax: Axes, names: Collection[str]) -> None:
     """Name the rows of a plot from the top down."""
-    ax.set_yticks(range(len(names)), [printable(name, _LABEL) for name in names], **AS_TEXT)
+    ax.set_yticks(range(len(names)), distinct_labels(list(names), _LABEL + 6), **AS_TEXT)
     ax.locator_params(axis="x", nbins=5)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.spines[["top", "right"]].set_visible(False)
@@ -40,7 +40,7 @@ def plot_bars(lines: Sequence[Line], threshold: float, n_features: int, ax: Axes
     ax = ax or new_axes(bars_size(len(lines)))
     places = range(len(lines))
     rates = [line.rate for line in lines]
-    label_rows(ax, [line.label(_LABEL) for line in lines])
+    label_rows(ax, [line.label for line in lines])
     if all(line.reliance for line in lines):
         reliance, lower, upper = np.array([line.reliance for line in lines]).T
         ax.barh(places, rates, color=[TOGETHER if line.members else BAR for line in lines])

@@ -1,7 +1,12 @@
-"""The ranking as plain text."""
+"""Results as plain text."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PARTNERS, _MEMBERS = 3, 4
 
@@ -20,9 +25,9 @@ class Line:
     partners: Sequence[str] = ()
     members: Sequence["Line"] = ()
 
-    def label(self, limit: int = 48) -> str:
-        more = f" + {len(self.members) - 1} more" if self.members else ""
-        return printable(self.name, limit - len(more)) + more
+    @property
+    def label(self) -> str:
+        return self.name + (f" + {len(self.members) - 1} more" if self.members else "")
 
     def remarks(self) -> str:
         remarks = ["move together"] * bool(self.members) + ["curved"] * self.curved
@@ -34,9 +39,11 @@ class Line:
 
 def ranking(lines: Sequence[Line], n_features: int) -> str:
     """Lay out the lines as a table. A cluster's leading members follow it, indented."""
-    shown = []
-    for line in lines:
-        shown += [(line.label(), line), *((f"  {member.label()}", member) for member in line.members[:_MEMBERS])]
+    flat = [
+        (indent, each) for line in lines for indent, each in (("", line), *(("  ", m) for m in line.members[:_MEMBERS]))
+    ]
+    labels = distinct_labels([line.label for _, line in flat], 48)
+    shown = [(indent + label, line) for label, (indent, line) in zip(labels, flat, strict=True)]
     width = max(len(label) for label in ("feature", *(label for label, _ in shown)))
     has_reliance = any(line.reliance for line in lines)
     rows = [f"{'feature':<{width}}    RATE" + "  reliance (95% interval)" * has_reliance]
@@ -52,3 +59,38 @@ def printable(name: str, limit: int = 48) -> str:
     """Return a name on one line, with control characters spelled out and the middle of a long one cut."""
     text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+
+
+def text_table(table: "pd.DataFrame", n_rows: int) -> str:
+    """Lay out the first rows of a table, with text on the left and numbers on the right."""
+    columns = []
+    for name, values in table.head(n_rows).items():
+        is_text = values.dtype.kind not in "fiu"
+        cells = [printable(str(value), 80) if is_text else f"{value:.3g}" for value in values]
+        cells.insert(0, printable(str(name)))
+        width = max(map(len, cells))
+        columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
+    rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)] if len(table) else []
+    return "\n".join(rows + [f"… and {len(table) - n_rows:,} more"] * (len(table) > n_rows))
+
+
+def at_least_one(names: Sequence[str], n_shown: int = 3) -> str:
+    """Word a discovery."""
+    if len(names) == 1:
+        return names[0]
+    more = f" and {len(names) - n_shown:,} more" if len(names) > n_shown else ""
+    return f"at least one of {', '.join(printable(name, 24) for name in names[:n_shown])}{more}"
+
+
+def distinct_labels(names: Sequence[str], limit: int) -> list[str]:
+    """Shorten names. Those that would look alike keep the place at which they first differ."""
+    labels = [printable(name, limit) for name in names]
+    for label in {label for label in labels if labels.count(label) > 1}:
+        alike = [i for i, other in enumerate(labels) if other == label]
+        if len({names[i] for i in alike}) == 1:
+            continue
+        letters = itertools.zip_longest(*(names[i] for i in alike))
+        start = max(next(k for k, same in enumerate(letters) if len(set(same)) > 1) - limit // 4, 1)
+        for i, shorter in zip(alike, distinct_labels([names[i][start:] for i in alike], limit), strict=True):
+            labels[i] = f"…{shorter}"
+    return labels

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils import data
 
 from rate_torch._base.isolation import seeded
-from rate_torch.api import draw, explain, rate
+from rate_torch.api.importance import draw, explain, rate
 from rate_torch.linalg.design import Scaling
 from rate_torch.linalg.source import Matrix
 from rate_torch.models.gp.regression import BKRR, GPRegression

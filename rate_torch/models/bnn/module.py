@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rate_torch._base.checks import require_count, require_finite, require_level
 from rate_torch._base.isolation import seeded
-from rate_torch.api import draw
+from rate_torch.api.importance import draw
 from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
@@ -128,6 +128,13 @@ class BayesianMLP(AnyLightningModule):
         for x in rows_of(X).batches(_BATCH_ROWS):
             f = draw(self, x, n_draws=n_draws, seed=seed)
             yield f if self.task == "regression" else f.sigmoid() if f.ndim == 2 else f.softmax(2)
+
+    def has_seen(self, X: Tensor) -> bool:
+        """Return whether the rows X have the number and the means of the training rows."""
+        if X.shape != (self.n_train, len(self.x_mean)):
+            return False
+        gaps = (X.double().mean(0).to(self.x_mean) - self.x_mean) / self.x_sd
+        return bool(gaps.abs().max() < 0.1 / len(X))
 
     def predict_step(self, batch: Any) -> Prediction:
         return self.predict_interval(batch if isinstance(batch, Tensor) else batch[0])

@@ -15,7 +15,7 @@ from torch import Tensor
 from rate_torch._base.arrays import Array, column_names
 from rate_torch._base.checks import require_count, require_level, require_positive, require_same_columns
 from rate_torch._base.isolation import seeded
-from rate_torch.api import draw
+from rate_torch.api.importance import draw
 from rate_torch.core import effect_size_analog
 from rate_torch.core.moments import Moments
 from rate_torch.linalg.design import Design, design_of
@@ -26,7 +26,7 @@ from rate_torch.models.gp.kernels import Kernel, KernelFunction
 from rate_torch.models.gp.weights import Weights, eigenbasis
 from rate_torch.models.inputs import new_rows, require_dense, targets
 from rate_torch.models.prediction import Prediction
-from rate_torch.posteriors.base import Sampler, UntrainedError
+from rate_torch.posteriors.base import Sampler, UntrainedError, stands_among
 from rate_torch.posteriors.gaussian import GaussianPosterior
 from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 
@@ -186,6 +186,9 @@ class BKRR(GaussianPosterior):
     def require_columns(self, labels: Sequence[str] | None) -> None:
         self._require_fit()
         require_same_columns(labels, self._labels)
+
+    def has_seen(self, X: Tensor) -> bool:
+        return isinstance(self._design.X, Tensor) and stands_among(X, self._design.X)
 
     def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
         def gaussian(X: Tensor) -> Gaussian:

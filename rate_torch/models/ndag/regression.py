@@ -9,12 +9,12 @@ from torch import Tensor
 
 from rate_torch._base.arrays import Array, as_rows, column_names
 from rate_torch._base.checks import require_level, require_same_columns
-from rate_torch.api import explain
+from rate_torch.api.importance import explain
 from rate_torch.inputs.features import Column, Features
 from rate_torch.models.inputs import matching_rows, targets
 from rate_torch.models.ndag.base import Rule, Selection
 from rate_torch.models.prediction import Prediction, mixture_interval
-from rate_torch.posteriors.base import Posterior, Sampler
+from rate_torch.posteriors.base import Posterior, Sampler, stands_among
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,6 +94,9 @@ class NDAGRegression(Selection, Posterior):
     def require_columns(self, labels: Sequence[str] | None) -> None:
         self._require_fit()
         require_same_columns(labels, self._labels)
+
+    def has_seen(self, X: Tensor) -> bool:
+        return stands_among(X, self._fitted.X)
 
     def sampler(self, n_draws: int, example: Tensor) -> Sampler:
         fitted = self._fitted

@@ -11,7 +11,7 @@ from pyro.contrib import gp
 from pyro.distributions import Delta
 from torch import Tensor
 
-from rate_torch.posteriors.base import Sampler, cast_like
+from rate_torch.posteriors.base import Sampler, cast_like, stands_among
 from rate_torch.posteriors.gaussian import MAX_COMPONENTS, GaussianPosterior
 from rate_torch.posteriors.gaussian_paths import Component, Gaussian
 from rate_torch.posteriors.pyro.latents import Latents, stored_draws
@@ -49,6 +49,9 @@ class PyroGP(GaussianPosterior):
                 f"The {type(self.model).__name__} holds {len(self.model.X)} of the {n_rows} training rows, and "
                 "predicts from those alone. Train it on all rows at once, or use VariationalSparseGP for mini-batches."
             )
+
+    def has_seen(self, X: Tensor) -> bool:
+        return self.model.X is not None and stands_among(X, self.model.X.detach())
 
     def components(self, n_draws: int, example: Tensor) -> Sequence[Component]:
         return [functools.partial(self._predict, draw) for draw in self._hyper_parameter_draws(n_draws, example)]

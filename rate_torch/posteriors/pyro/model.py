@@ -15,6 +15,9 @@ from rate_torch.posteriors.pyro.run import BoundModel, CallError
 from rate_torch.posteriors.pyro.store import modules_of, own_parameters
 from rate_torch.posteriors.pyro.trace import PlateSizes
 
+#: The draws whose average stands for the mean of the latents.
+_AVERAGED_DRAWS = 64
+
 
 class PyroModel(Posterior):
     """The posterior of a Pyro model's noise-free output. Each draw of the latents is shared by all rows.
@@ -61,6 +64,14 @@ class PyroModel(Posterior):
 
     def noisy_sampler(self, n_draws: int, example: Tensor) -> Sampler:
         return self._bind(n_draws, example).sampler(noise=True)
+
+    def centre(self, n_draws: int, example: Tensor) -> Sampler:
+        require_trained(self.guide)
+        run = self._bind(_AVERAGED_DRAWS, example)
+        if not all(values.is_floating_point() for values in run.latents.values()):
+            return self.mean(n_draws, example)
+        run.latents = {name: values.mean(0, keepdim=True) for name, values in run.latents.items()}
+        return run.sampler(noise=False)
 
     def moments(self, n_draws: int, example: Tensor) -> Callable[[Tensor], Moments]:
         require_trained(self.guide)

@@ -55,7 +55,7 @@ class Importance:
         reliance, notes = None, []
         if self.method.asks_model and sample.columns.varies.any():
             try:
-                reliance = measure_reliance(explainer, sample)
+                reliance = measure_reliance(explainer, sample.X[:, :], sample.columns)
             except AlteredRowsError as error:
                 notes = [f"The model could not be asked, because {error}. This ranking rests on f at the given rows."]
         kept, searched = _columns_to_project(explainer.features, sample, reliance)

@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from scipy.cluster import hierarchy
 from torch import Tensor
 
-from rate_torch.core.sample import Sample
 from rate_torch.engine.explainer import Explainer
 from rate_torch.engine.replacing import AlteredRowsError
-from rate_torch.linalg.design import standardised
+from rate_torch.linalg.association import average_linkage, mid_ranks
+from rate_torch.linalg.design import Scaling, standardised
 from rate_torch.linalg.tolerances import TINY
 from rate_torch.questions.importance.first_order import FirstOrder
 from rate_torch.questions.importance.perturbation import Perturbation, Tally
@@ -32,6 +31,10 @@ _TOGETHER, _CLUSTERED = 0.8, 128
 
 #: As shares of the largest reliance: a feature is faint below the first, and below the second only rounding moves f.
 FAINT, IGNORED = 1e-4, 1e-9
+
+
+class UnmovedError(AlteredRowsError):
+    """No change of the rows changes f."""
 
 
 @dataclass(frozen=True)
@@ -75,77 +78,79 @@ class Reliance:
         return factors
 
 
-def measure_reliance(explainer: Explainer, sample: Sample) -> Reliance:
-    return _Survey(explainer, sample).run()
+def measure_reliance(explainer: Explainer, X: Tensor, columns: Scaling) -> Reliance:
+    """Measure it on the flat rows X, whose columns are summarised in ``columns``."""
+    return _Survey(explainer, X, columns).run()
+
+
+def leading_features(explainer: Explainer, X: Tensor) -> Tensor:
+    """Return the positions of the features that the model reads, in the order of its reliance on them."""
+    try:
+        reliance = measure_reliance(explainer, X, Scaling.of(X, standardise=True)).by_output.sum(1)
+    except UnmovedError:
+        return torch.arange(0)
+    return reliance.argsort(descending=True, stable=True)[: int((reliance > 0).sum())].cpu()
 
 
 class _Survey:
-    def __init__(self, explainer: Explainer, sample: Sample) -> None:
-        X = sample.X[:, :]
+    def __init__(self, explainer: Explainer, X: Tensor, columns: Scaling) -> None:
         self.features = explainer.features
         self.embeds = explainer.posterior.embeds
         self.sets = self.features.sets.to(X.device)
-        self.variances = sample.columns.sd.square()
-        self.ask = Perturbation(explainer, X, sample.columns)
+        self.variances = columns.sd.square()
+        self.ask = Perturbation(explainer, X, columns)
         self.differs = self.sets.sums(self.ask.distances.sum(0)) > 0
 
     def run(self) -> Reliance:
         ask = self.ask
-        everything = torch.arange(self.sets.count, device=self.variances.device)
-        many = len(everything) > _ONE_BY_ONE
         explains = self._explained()
-        line = FirstOrder(ask, self.sets, self.variances, wanted=many or self.embeds)
+        line = FirstOrder(ask, self.sets, self.variances, wanted=self.sets.count > _ONE_BY_ONE or self.embeds)
         estimate = line.reliance
-        leaders = everything
-        if many:
+        leaders, tally = self._first_look(estimate, explains, line)
+        tally += ask.tally(
+            self._masks(leaders[:, None]), self._further_pairs(tally.reliance.maximum(estimate[leaders]))
+        )
+        estimate[leaders] = torch.where(tally.reliance > 0, tally.reliance, estimate[leaders])
+        if not estimate.any():
+            raise UnmovedError("it gives the same values whatever the rows hold")
+
+        clusters = self._clusters(estimate.sum(1))
+        cluster_pairs = math.ceil(ask.effort * _CLUSTER_PAIRS / max(len(clusters), 1) ** 0.5)
+        is_code = line.is_flat & (ask.rows == ask.rows.floor()).all(0) & self.embeds
+        return Reliance(
+            by_output=estimate,
+            variance=float(ask.replacer.values.mean(0).double().var(0).sum()),
+            root_variance=torch.zeros_like(explains).index_copy_(0, leaders, tally.root_variance),
+            has_posterior=torch.zeros_like(self.differs).index_fill_(0, leaders, tally.by_draw.shape[1] > 1),
+            measured=self.differs | (estimate.sum(1) > 0),
+            clusters=clusters,
+            joint=ask.tally(self._masks(clusters), cluster_pairs),
+            explains=explains,
+            codes=is_code.nonzero()[:, 0].tolist(),
+        )
+
+    def _first_look(self, estimate: Tensor, explains: Tensor, line: FirstOrder) -> tuple[Tensor, Tally]:
+        """Choose the features to replace one by one, and try each on a few pairs. It corrects ``estimate``."""
+        leaders = torch.arange(self.sets.count, device=estimate.device)
+        if len(leaders) > _ONE_BY_ONE:
             tops = (estimate.sum(1).topk(_ONE_BY_ONE * 3 // 8), explains.topk(_ONE_BY_ONE // 8))
             leaders = torch.cat([top.indices for top in tops]).unique()
-        tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
+        tally = self.ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
         estimate[leaders] = tally.reliance
         found = self._search_blocks(estimate, leaders, line)
         if len(found):
             leaders = torch.cat([leaders, found]).unique()
-            tally = ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
-        sizes = torch.maximum(tally.reliance, estimate[leaders]).sum(1) ** 0.25
-        shares = ask.effort * _SECOND_PAIRS * sizes / sizes.sum().clamp(min=TINY)
-        # In powers of two, so that rounding in the model can hardly change them.
-        counts = torch.where(shares > _FIRST_PAIRS / 2, shares.log2().round().exp2(), 0).long()
-        tally += ask.tally(self._masks(leaders[:, None]), counts)
-        estimate[leaders] = torch.where(tally.reliance > 0, tally.reliance, estimate[leaders])
+            tally = self.ask.tally(self._masks(leaders[:, None]), _FIRST_PAIRS)
+        return leaders, tally
 
-        if not estimate.any():
-            raise AlteredRowsError("it gives the same values whatever the rows hold")
-        root_variance = torch.zeros_like(explains).index_copy_(0, leaders, tally.root_variance)
-        has_posterior = torch.isin(everything, leaders) & (tally.by_draw.shape[1] > 1)
-        measured = self.differs | (estimate.sum(1) > 0)
-        clusters = self._clusters(estimate.sum(1))
-        joint = ask.tally(self._masks(clusters), math.ceil(ask.effort * _CLUSTER_PAIRS / max(len(clusters), 1) ** 0.5))
-        codes = line.is_flat & (ask.rows == ask.rows.floor()).all(0) & self.embeds
-        variance = float(ask.replacer.values.mean(0).double().var(0).sum())
-        return Reliance(
-            estimate,
-            variance,
-            root_variance,
-            has_posterior,
-            measured,
-            clusters,
-            joint,
-            explains,
-            codes.nonzero()[:, 0].tolist(),
-        )
+    def _further_pairs(self, reliance: Tensor) -> Tensor:
+        """Share out the second look, in powers of two, so that rounding in the model can hardly change the shares."""
+        sizes = reliance.sum(1) ** 0.25
+        shares = self.ask.effort * _SECOND_PAIRS * sizes / sizes.sum().clamp(min=TINY)
+        return torch.where(shares > _FIRST_PAIRS / 2, shares.log2().round().exp2(), 0).long()
 
     def _masks(self, blocks: Iterable[Tensor | list[int]]) -> Tensor:
-        """Return the columns of each block of features, shape (blocks, p)."""
-        blocks = list(blocks)
-        chosen = self.variances.new_zeros(len(blocks), self.sets.count, dtype=torch.float32)
-        for i, block in enumerate(blocks):
-            chosen[i, block] = 1
-        return (
-            chosen.new_zeros(len(blocks), len(self.variances)).index_add_(
-                1, self.sets.column, chosen[:, self.sets.owner]
-            )
-            > 0
-        )
+        return self.sets.masks(blocks, len(self.variances))
 
     def _explained(self) -> Tensor:
         f = standardised(self.ask.replacer.values.mean(0).double())
@@ -184,23 +189,16 @@ class _Survey:
     def _clusters(self, reliance: Tensor) -> list[list[int]]:
         """Join single numeric columns by average linkage on Spearman's correlation."""
         sets = self.sets
-        plain = (sets.sizes == 1)[sets.owner] & ~torch.isin(
-            sets.column, sets.column.new_tensor(self.features.categorical)
-        )
-        sets = sets.where(plain & (reliance > FAINT * reliance.max())[sets.owner])
+        is_category = torch.isin(sets.column, sets.column.new_tensor(self.features.categorical))
+        is_tried = (sets.sizes == 1) & (reliance > FAINT * reliance.max())
+        sets = sets.where(is_tried[sets.owner] & ~is_category)
         sets = sets.where(reliance[sets.owner].argsort(descending=True, stable=True)[:_CLUSTERED])
         if len(sets.owner) < 2:
             return []
-        values = self.ask.rows[:, sets.column].T.double().contiguous()
-        ordered = values.sort().values
-        ranks = standardised(
-            (torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)).double().T
-        )
-        distances = (1 - (ranks.T @ ranks).abs() / (len(ranks) - 1)).clamp(min=0).cpu().numpy()
-        tree = hierarchy.linkage(distances[np.triu_indices(len(distances), 1)], "average")
+        ranks = standardised(mid_ranks(self.ask.rows[:, sets.column]).double())
+        tree = average_linkage((ranks.T @ ranks).abs() / (len(ranks) - 1))
+        labels = hierarchy.fcluster(tree, 1 - _TOGETHER, "distance")
         clusters: dict[int, list[int]] = {}
-        for feature, label in zip(
-            sets.owner.tolist(), hierarchy.fcluster(tree, 1 - _TOGETHER, "distance"), strict=True
-        ):
+        for feature, label in zip(sets.owner.tolist(), labels, strict=True):
             clusters.setdefault(label, []).append(feature)
         return [sorted(members) for members in clusters.values() if len(members) > 1]

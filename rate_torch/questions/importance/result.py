@@ -1,17 +1,17 @@
 """The result of a ranking."""
 
-import html
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from rate_torch._base.storage import load_state, replacing, save_state
+from rate_torch._base.storage import replacing
 from rate_torch.core.adaptive.method import AdaptiveMethod
+from rate_torch.linalg.intervals import Z95
+from rate_torch.questions.result import SHOWN, Result, per_pixel, place_of
 from rate_torch.views.narrative import Narrative
 from rate_torch.views.text import Line, ranking
 
@@ -20,12 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-#: The version of the stored form of a result.
-FORMAT = 2
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class RateResult:
+class RateResult(Result):
     """The importance of each feature. Tensors are float64, on the CPU, in the order of the input.
 
     A feature is a column of X or, with ``groups``, a group of columns.
@@ -216,7 +212,7 @@ class RateResult:
         import pandas as pd
 
         mean, sd = (
-            values.reshape(-1, len(self.columns))[self._place_of(output)]
+            values.reshape(-1, len(self.columns))[place_of(output, self.outputs)]
             for values in (self.effect_size, self.effect_sd)
         )
         order: list[int] = []
@@ -224,7 +220,7 @@ class RateResult:
             members = self.membership[1, self.membership[0] == feature]
             order += members[(mean / sd)[members].nan_to_num().abs().argsort(descending=True)][:3].tolist()
         order = [j for j in dict.fromkeys(order) if sd[j] > 0][:k]
-        values = {"effect": mean, "lower": mean - 1.96 * sd, "upper": mean + 1.96 * sd, "column_sd": self.column_sd}
+        values = {"effect": mean, "lower": mean - Z95 * sd, "upper": mean + Z95 * sd, "column_sd": self.column_sd}
         return pd.DataFrame(
             {"column": [self.columns[j] for j in order]} | {n: v[order].numpy() for n, v in values.items()}
         )
@@ -244,15 +240,6 @@ class RateResult:
         with replacing(path) as partial:
             partial.write_text(importance_report(self, positions, run), encoding="utf-8")
 
-    def save(self, path: str | Path) -> None:
-        """Write the result as safetensors with JSON metadata. An interrupted write leaves an older file whole."""
-        save_state(self.state_dict(), path)
-
-    @classmethod
-    def load(cls, path: str | Path) -> "RateResult":
-        """Read a file that :meth:`save` wrote, in this release or an earlier one."""
-        return cls.from_state_dict(load_state(path))
-
     def plot_image(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw :meth:`importance_map` over the mean image, and return the axes."""
         from rate_torch.views.image import plot_image
@@ -265,49 +252,15 @@ class RateResult:
 
         A group's RATE is spread evenly over its columns, and channels are added up, so the map sums to 1.
         """
-        if len(self.shape) not in (2, 3):
-            raise ValueError(
-                f"A row of X had shape {self.shape}, which is no image. Explain rows of shape (height, width) or "
-                "(channels, height, width)."
-            )
-        owner, column = self.membership
-        shares = (self.rate if output is None else self.per_output[self._place_of(output)]) / owner.bincount()
-        per_column = shares.new_zeros(len(self.columns)).index_add_(0, column, shares[owner])
-        return per_column.reshape(-1, *self.shape[-2:]).sum(0)
+        shares = self.rate if output is None else self.per_output[place_of(output, self.outputs)]
+        return per_pixel(shares, self.membership, self.shape)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return the result as tensors and plain values, which ``torch.load(weights_only=True)`` accepts."""
-        return {"format": FORMAT, **vars(self)}
+    def _heading(self) -> list[str]:
+        figures = f"ESS {self.ess:.1f}%, fidelity {self.fidelity:.2f}"
+        return [f"RateResult: {len(self.names):,} features, {self.method} method, {figures}", *self.notes]
 
-    @classmethod
-    def from_state_dict(cls, state: Mapping[str, Any]) -> "RateResult":
-        """Rebuild a result from :meth:`state_dict`."""
-        if state["format"] > FORMAT:
-            raise ValueError(
-                f"This result has format {state['format']}, and this rate_torch reads up to {FORMAT}. Upgrade it."
-            )
-        # Format 2 added the members that have defaults.
-        values = {field.name: state[field.name] for field in fields(cls) if field.name in state}
-        values |= {name: value.cpu() for name, value in values.items() if isinstance(value, Tensor)}
-        return cls(**values)
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.notes, ranking(self.lines(10), len(self.names))])
-
-    def _repr_html_(self) -> str:
-        table = self.to_frame().head(10).to_html(index=False, float_format="{:.4g}".format)
-        return "".join(f"<p>{html.escape(line)}</p>" for line in (self._headline(), *self.notes)) + table
-
-    def _headline(self) -> str:
-        return (
-            f"RateResult: {len(self.names):,} features, {self.method} method, "
-            f"ESS {self.ess:.1f}%, fidelity {self.fidelity:.2f}"
-        )
-
-    def _place_of(self, output: int | None) -> int:
-        if output is not None and output not in self.outputs:
-            raise ValueError(f"Output {output} was not explained. Choose from {self.outputs[:20]}.")
-        return 0 if output is None else self.outputs.index(output)
+    def _text(self) -> str:
+        return ranking(self.lines(SHOWN), len(self.names))
 
     def _order(self) -> Tensor:
         return torch.where(self.scored, self.kld, -1).argsort(descending=True, stable=True)

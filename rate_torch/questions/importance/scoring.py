@@ -12,6 +12,7 @@ from rate_torch.core.coding import Coding
 from rate_torch.core.method import Fit, Method
 from rate_torch.core.sample import Sample
 from rate_torch.inputs.features import Columns, Features
+from rate_torch.linalg.intervals import with_interval
 from rate_torch.linalg.sets import Sets
 from rate_torch.questions.importance.blend import blend
 from rate_torch.questions.importance.reliance import Reliance
@@ -19,8 +20,6 @@ from rate_torch.questions.importance.result import RateResult
 
 #: With a held-out fidelity below this, a ranking that rests on the projection alone says so.
 _POOR_FIDELITY = 0.5
-
-_Z95 = 1.96
 
 
 class Scorer:
@@ -112,12 +111,12 @@ class Scorer:
         joint = reliance.joint.root_variance.cpu()
         if reliance.joint.by_draw.shape[1] == 1:
             joint = joint + linear.new_tensor([float(linear[members].min()) for members in clusters])
-        singles = _with_interval(reliance.by_output.sum(1).cpu(), own) / reliance.variance
+        singles = with_interval(reliance.by_output.sum(1).cpu(), own) / reliance.variance
         return {
             "reliance": singles[:, 0].contiguous(),
             "reliance_interval": singles[:, 1:].contiguous(),
             "cluster_names": tuple(tuple(self.features.names[i] for i in members) for members in clusters),
-            "cluster_reliance": _with_interval(reliance.joint.reliance.sum(1).cpu(), joint) / reliance.variance,
+            "cluster_reliance": with_interval(reliance.joint.reliance.sum(1).cpu(), joint) / reliance.variance,
         }
 
     def _features_of(self, terms: Iterable[list[int]], codes: set[int]) -> tuple[set[int], set[tuple[int, int]]]:
@@ -139,11 +138,3 @@ class Scorer:
             raise ValueError("The divergences overflowed float64. Rescale X and f to more moderate units.")
         if not kld.any():
             raise ValueError(f"Every KL divergence is zero, so RATE is undefined. {self.method.if_all_zero}")
-
-
-def _with_interval(values: Tensor, root_variance: Tensor) -> Tensor:
-    """Return columns of the values and the ends of their 95% intervals, which are symmetric in the square root."""
-    reach = _Z95 * root_variance.sqrt()
-    lower = (values.sqrt() - reach).clamp(min=0).square()
-    upper = (values.sqrt() + reach).square()
-    return torch.stack([values, lower.minimum(values), upper.maximum(values)], 1)

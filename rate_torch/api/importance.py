@@ -1,21 +1,20 @@
-"""The public functions. They load Pyro only when a model is passed."""
+"""Which inputs matter, and the draws that the answer rests on."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from rate_torch import posteriors
 from rate_torch._base.arrays import Array
+from rate_torch.api.finder import finder
 from rate_torch.core.moments import Draws
 from rate_torch.engine.explainer import Sampling, explaining
 from rate_torch.engine.processes import Processes
 from rate_torch.inputs.features import Columns, Groups, Naming
-from rate_torch.inputs.rows import Rows, Selector
-from rate_torch.inputs.sources import Data, Inputs, rows_of
+from rate_torch.inputs.rows import Selector
+from rate_torch.inputs.sources import Data, Inputs
 from rate_torch.linalg.source import Matrix
-from rate_torch.posteriors.base import Model, Posterior
+from rate_torch.posteriors.base import Model
 from rate_torch.posteriors.inference_data import InferenceData
 from rate_torch.questions.importance.question import Importance, MethodName, method_named
 from rate_torch.questions.importance.result import RateResult
@@ -163,7 +162,7 @@ def explain(
     ['x2']
     """
     importance = Importance(method_named(method, rank, exact), nullify)
-    find = functools.partial(_found, model, X, inputs, guide=guide, samples=samples, site=site, output=output)
+    find = finder(model, X, inputs, guide=guide, samples=samples, site=site, output=output)
     sampling = Sampling(importance.method.n_draws if n_draws is None else n_draws, seed, batch_size, outputs)
     processes = Processes.met() if distributed else Processes()
     with explaining(find, Naming(names, groups, patch, group_axis, categorical), sampling, processes) as explainer:
@@ -196,10 +195,6 @@ def draw(
     >>> draw(lambda x, n_draws: torch.randn(n_draws, 3) @ x.T, torch.ones(5, 3), n_draws=20).shape
     torch.Size([20, 5])
     """
-    find = functools.partial(_found, model, X, inputs, guide=guide, samples=samples, site=site, output=output)
+    find = finder(model, X, inputs, guide=guide, samples=samples, site=site, output=output)
     with explaining(find, Naming(), Sampling(n_draws, seed, batch_size), Processes()) as explainer:
         return explainer.all_draws(noise=noise)
-
-
-def _found(model: Model, X: Data, inputs: Selector | None, **options: Any) -> tuple[Posterior, Rows]:
-    return posteriors.as_posterior(model, **options), rows_of(X, inputs)

@@ -1,0 +1,1 @@
+"""What an input does: its accumulated local effect."""

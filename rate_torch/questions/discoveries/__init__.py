@@ -1,0 +1,1 @@
+"""Which inputs are real. docs/discoveries.md has the method."""
