@@ -156,7 +156,7 @@ class RATECallback(Callback):
         last = self.history[-1]
         leaders = [last.names.index(name) for name in last.top(k)]
         rates = torch.stack([result.rate[leaders] for result in self.history])
-        return plot_history(self.epochs, rates.numpy(), last.top(k), last.threshold, ax)
+        return plot_history(self.epochs, rates.numpy(), last.top(k), last.drawn_threshold, ax)
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._fitting = stage == "fit"

@@ -49,7 +49,7 @@ def test_its_loss_is_pyros_elbo():
     model = fit(BayesianMLP(4, hidden=[8]), epochs=10)
     with torch.no_grad():
         misfit = torch.stack([model._misfit((X, Y)) for _ in range(200)]).mean() * len(X)
-        ours = misfit + torch.distributions.kl_divergence(model._posterior(), model._prior())
+        ours = misfit + model.divergence()
         pyros = pyro.infer.TraceMeanField_ELBO(num_particles=400).loss(model.model, model.guide, X, Y)
     assert ours.item() == pytest.approx(pyros, abs=1.0)
 

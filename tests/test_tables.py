@@ -212,7 +212,7 @@ def test_every_form_of_draws(form, tmp_path):
             "# model = gp\n" * 45 + header + "# Step size, 0.1\n" + "".join(rows) + "# Elapsed\n"
         ),
     }[form]()
-    torch.testing.assert_close(read_draws(path, 12), DRAWS)
+    torch.testing.assert_close(read_draws(path, 12)[0], DRAWS)
 
 
 def test_bad_files_of_draws_name_their_cause(tmp_path):
@@ -223,4 +223,4 @@ def test_bad_files_of_draws_name_their_cause(tmp_path):
     for name, cause in {"cut.npy": "cut off", "pickle.npy": "not an array", "two.safetensors": "--variable"}.items():
         with pytest.raises(ValueError, match=cause):
             read_draws(tmp_path / name, 12)
-    assert read_draws(tmp_path / "two.safetensors", 12, "f").equal(DRAWS)
+    assert read_draws(tmp_path / "two.safetensors", 12, "f")[0].equal(DRAWS)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rate_torch.cli import options as o
+from rate_torch.cli.folder import Folder
 from rate_torch.cli.importance import FILES, finish
-from rate_torch.cli.terminal import Folder, command_line, device_named, step
+from rate_torch.cli.terminal import command_line, device_named, step
 
 if TYPE_CHECKING:
-    from rate_torch.cli.workflow.accuracy import Accuracy
-    from rate_torch.io.study import Study
+    from rate_torch.cli.workflow.problem import Problem
+    from rate_torch.io.study import StudyRequest
 
 
 class ModelName(StrEnum):
@@ -26,7 +27,11 @@ def fit(
     target: o.Target,
     out: o.Out,
     pheno: o.Pheno = None,
-    model: Annotated[ModelName | None, typer.Option(help="By default, one that suits the data.")] = None,
+    model: Annotated[ModelName | None, typer.Option(help="By default, the one that predicts better.")] = None,
+    fdr: Annotated[float, typer.Option(help="The share of false discoveries to allow.")] = 0.1,
+    subject: Annotated[
+        str | None, typer.Option(help="A column that names each row's subject, if those repeat.")
+    ] = None,
     method: o.MethodOption = o.MethodChoice.adaptive,
     rank: o.Rank = None,
     groups: o.Groups = None,
@@ -38,7 +43,7 @@ def fit(
     device: o.Device = "cpu",
     force: o.Force = False,
 ) -> None:
-    """Fit a Bayesian model to a file, and rank its features.
+    """Fit a Bayesian model to a file, then test, rank and draw its features.
 
     \b
     rate-torch fit patients.xlsx --target recovery --exclude notes --out results
@@ -47,60 +52,69 @@ def fit(
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, FILES, force)
     with step("Reading"):
+        from rate_torch._base.checks import require_fdr
+        from rate_torch.cli.workflow import findings, story
         from rate_torch.cli.workflow.accuracy import held_out_accuracy
-        from rate_torch.cli.workflow.choice import KERNEL_MODELS, TITLES, Fitter, choose_model
-        from rate_torch.io.encoding import encode
-        from rate_torch.io.study import StudyRequest, load_study
+        from rate_torch.cli.workflow.choice import choose
+        from rate_torch.cli.workflow.models import Networks
+        from rate_torch.cli.workflow.results import Findings
+        from rate_torch.io.study import StudyRequest
         from rate_torch.views.narrative import Narrative
 
-        place = device_named(device)
-        study = load_study(
-            StudyRequest(data, target, pheno, groups, maf, covariates or (), exclude or (), categorical or ())
-        )
-        n = len(study.X)
-        p = study.X.shape[1]
-        n_classes = len(study.classes)
-        kind, reason = (model.value, "--model asked for it") if model else choose_model(n, p, n_classes)
-        study = study.prepared(place, standardise=method == "paper", in_memory=kind not in KERNEL_MODELS)
-        y = study.y.to(place)
-        fixed = None
-        if method == "paper":
-            study.notes.append("Standardised the features, as the paper does, so effects are per standard deviation.")
-        if study.covariates:
-            encoded = encode(study.covariates)
-            fixed = encoded.X.to(place)
-            study.notes += [
-                f"Adjusted for {', '.join(study.covariates)}.",
-                *(n for n in encoded.notes if "Imputed" in n),
-            ]
-    with step("Testing on held-out rows") as progress:
-        fitter = Fitter(kind, n_classes, seed, progress)
-        fitter.check(study.X)
-        accuracy = held_out_accuracy(fitter, study.rows, y, fixed)
-    with step("Fitting all rows and ranking") as progress:
-        choices = {"method": method.value, "rank": rank, "names": study.names, "groups": study.groups}
-        result = Fitter(kind, n_classes, seed, progress).importance(study.X, y, fixed, **choices)
+        require_fdr(fdr)
+        columns = covariates or (), exclude or (), categorical or ()
+        request = StudyRequest(data, target, pheno, groups, maf, *columns, subject=subject, to_predict=True)
+        problem = _problem(request, device, seed, standardise=method == "paper")
+        study = problem.study
+    with step("Fitting, with each fold held out") as progress:
+        networks = Networks(problem, progress)
+        choice = choose(problem, model and model.value, networks, progress)
+        accuracy = held_out_accuracy(problem, choice.predictions)
+    with step("Ranking"):
+        result = choice.fits.importance(method=method.value, rank=rank)
+    found = Findings(result)
+    top_k = None
+    if not study.has_genotypes:
+        with step("Testing features") as progress:
+            networks.progress = progress
+            discoveries = findings.discoveries_by_fold(networks, fdr, progress)
+        found = findings.without_effects(result, discoveries)
+        if not story.warning(accuracy, discoveries):
+            with step("Tracing effects"):
+                found = findings.with_effects(choice.fits, result, discoveries)
+                top_k = story.top_k_table(*findings.accuracy_by_k(problem, networks), problem)
 
-    warning, verdict = _verdict(accuracy, study)
-    classes = f" Its classes are {', '.join(study.classes)}." if study.classes else ""
+    n_features = len(result.names) - len(result.nullified)
     summary = [
-        f"Explained {study.target} from {len(result.names) - len(result.nullified):,} features in {n:,} rows.{classes}",
-        f"Model: {TITLES[kind]}, because {reason}.",
-        verdict,
+        f"Explained {study.target} from {n_features:,} features in {len(problem.y):,} rows.",
+        story.scale(problem, choice),
+        f"Model: {choice.fits.title}, because {choice.reason}.",
+        *story.accuracy_sentences(accuracy, problem),
     ]
-    repeat = {"command": command_line("fit", [data], settings | {"model": kind}), "seed": seed}
-    finish(result, study, Narrative(f"What matters for {study.target}", warning, summary, study.notes, repeat), folder)
+    run = Narrative(
+        f"What matters for {study.target}",
+        story.warning(accuracy, found.discoveries),
+        summary,
+        [*study.notes, *story.model_notes(problem, choice)],
+        {"command": command_line("fit", [data], settings), "seed": seed},
+        top_k,
+        story.row_names(problem, found.explained_rows),
+        study.classes if len(study.classes) > 2 else (),
+    )
+    finish(found, study, run, folder)
 
 
-def _verdict(accuracy: "Accuracy", study: "Study") -> tuple[str, str]:
-    """Return the warning, if one is due, and the sentence on accuracy."""
-    baseline = "the covariates alone" if study.covariates else "a constant"
-    measure, form = ("accuracy", ".1%") if study.classes else ("R²", ".3f")
-    sentence = (
-        f"Held-out {measure} on {accuracy.n_rows:,} rows: {accuracy.model:{form}}, beside {accuracy.linear:{form}} for "
-        f"a linear model and {accuracy.baseline:{form}} for {baseline}."
-    )
-    warning = (
-        f"On held-out rows the model predicts no better than {baseline}, beyond chance, so this ranking means nothing."
-    )
-    return "" if accuracy.informative else warning, sentence
+def _problem(request: "StudyRequest", device: str, seed: int, *, standardise: bool) -> "Problem":
+    from rate_torch.cli.workflow.problem import Problem
+    from rate_torch.io.encoding import encode
+    from rate_torch.io.study import load_study
+
+    place = device_named(device)
+    study = load_study(request).prepared(place, standardise=standardise)
+    if standardise:
+        study.notes.append("Standardised the features, as the paper does, so effects are per standard deviation.")
+    if not study.covariates:
+        return Problem.of(study, None, seed)
+    encoded = encode(study.covariates)
+    study.notes += [f"Adjusted for {', '.join(study.covariates)}.", *(n for n in encoded.notes if "Imputed" in n)]
+    return Problem.of(study, encoded.X.double().to(place), seed)

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rate_torch.cli import options as o
-from rate_torch.cli.terminal import Folder, command_line, device_named, say, step
+from rate_torch.cli.folder import Folder
+from rate_torch.cli.terminal import command_line, device_named, say, step
 
 
 def network(
@@ -35,7 +36,7 @@ def network(
         from rate_torch.views.tables import write_csv
 
         place = device_named(device)
-        study = load_study(StudyRequest(data, exclude=exclude or ()))
+        study = load_study(StudyRequest(data, exclude=exclude or (), complete_rows=True))
         if study.groups:
             raise ValueError(
                 f"The nodes must be numeric, but {list(study.groups)} hold text. Leave them out with --exclude."
@@ -50,9 +51,9 @@ def network(
         "Network", "", summary, study.notes, {"command": command_line("network", [data], settings), "seed": seed}
     )
     edges = model.to_frame()
-    with step("Writing"), folder.writing() as (csv, graph, report):
-        write_csv(edges, csv)
-        model.to_graphml(graph)
-        report.write_text(network_report(model, run), encoding="utf-8")
+    with step("Writing"), folder.writing() as staging:
+        write_csv(edges, staging / "edges.csv")
+        model.to_graphml(staging / "network.graphml")
+        (staging / "report.html").write_text(network_report(model, run), encoding="utf-8")
     say(*summary, *study.notes, "", edges.head(10).iloc[:, :4].to_string(index=False, float_format="{:.2f}".format))
     folder.announce()

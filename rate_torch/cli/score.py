@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from rate_torch.cli import options as o
+from rate_torch.cli.folder import Folder
 from rate_torch.cli.importance import FILES, finish
-from rate_torch.cli.terminal import Folder, command_line, device_named, step
+from rate_torch.cli.terminal import command_line, device_named, step
 
 
 def score(
@@ -34,16 +35,17 @@ def score(
     folder = Folder(out, FILES, force)
     with step("Reading"):
         from rate_torch.api.importance import rate
+        from rate_torch.cli.workflow.results import Findings
         from rate_torch.io.draws import read_draws
         from rate_torch.io.study import StudyRequest, load_study
         from rate_torch.views.narrative import Narrative
 
         place = device_named(device)
         request = StudyRequest(x, groups=groups, min_maf=maf, exclude=exclude or (), categorical=categorical or ())
-        study = load_study(request, need_header=False).prepared(place, standardise=False, in_memory=False)
-        values = read_draws(draws, len(study.X), variable)
+        study = load_study(request, need_header=False).prepared(place, standardise=False)
+        values, notes = read_draws(draws, len(study.X), variable, study.ids)
     with step("Ranking"):
         result = rate(values, study.X, method=method.value, rank=rank, names=study.names, groups=study.groups)
     summary = [f"Ranked {len(result.names):,} features from {result.n_draws:,} draws at {result.n_rows:,} rows."]
     repeat = {"command": command_line("score", [x, draws], settings)}
-    finish(result, study, Narrative(summary=summary, notes=study.notes, settings=repeat), folder)
+    finish(Findings(result), study, Narrative(summary=summary, notes=[*study.notes, *notes], settings=repeat), folder)

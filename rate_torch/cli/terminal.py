@@ -1,11 +1,12 @@
-"""What the commands share: messages, progress, errors without a traceback, and the output folder."""
+"""What the commands share: messages, progress, and errors without a traceback."""
 
 import functools
-import os
+import io
 import shlex
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,9 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
+        for stream in (sys.stdout, sys.stderr):  # a legacy encoding lacks R² and many of the user's letters
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", style="yellow", error=True)
@@ -72,30 +76,3 @@ def command_line(name: str, paths: Iterable[Path], options: Mapping[str, Any]) -
         for item in value if isinstance(value, list) else [] if value is None else [value]:
             words += [f"--{option}", str(item)]
     return shlex.join(words)
-
-
-class Folder:
-    """The output folder. Making one checks, before any work, that its files may be written."""
-
-    def __init__(self, path: Path, names: Iterable[str], force: bool) -> None:
-        self.path = path
-        self.names = list(names)
-        existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-        if not existing.is_dir() or not os.access(existing, os.W_OK) or any((path / n).is_dir() for n in self.names):
-            raise ValueError(f"Cannot write results to {path}. Choose a folder that you may write to with --out.")
-        if not force and (taken := [name for name in self.names if (path / name).exists()]):
-            raise ValueError(
-                f"{path} already holds {', '.join(taken)}. Choose another --out, or replace them with --force."
-            )
-
-    @contextmanager
-    def writing(self) -> Iterator[list[Path]]:
-        """Yield a path for each file. They replace the old files only once all have been written."""
-        from rate_torch._base.storage import replacing
-
-        self.path.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as files:
-            yield [files.enter_context(replacing(self.path / name)) for name in self.names]
-
-    def announce(self) -> None:
-        say(f"\nWrote {', '.join(self.names)} to {self.path}")

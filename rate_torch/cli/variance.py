@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rate_torch.cli import options as o
-from rate_torch.cli.terminal import Folder, device_named, say, step
+from rate_torch.cli.folder import Folder
+from rate_torch.cli.terminal import device_named, say, step
 
 
 def variance(
@@ -42,7 +43,7 @@ def variance(
         study = load_study(StudyRequest(data, target, pheno, None, maf, *extras))
         if len(study.classes) > 2:
             raise ValueError(f"The target {study.target!r} has {len(study.classes)} classes. It must be a number.")
-        study, y = study.prepared(place, standardise=False, in_memory=False), study.y.double()
+        study, y = study.prepared(place, standardise=False), study.y.double()
         labels = study.covariates.pop(find_column(shared, study.covariates, "--shared")) if shared else None
         if study.covariates:
             y = Covariates(encode(study.covariates).X, len(y), y.device).adjusted(y[:, None])
@@ -53,6 +54,6 @@ def variance(
     say(f"pve is the proportion of the variance of {study.target}. It can be negative: read it with se.")
     say("share comes from the fit that allows no negative component.")
     if folder:
-        with folder.writing() as (csv,):
-            write_csv(table, csv)
+        with folder.writing() as staging:
+            write_csv(table, staging / "variance.csv")
         folder.announce()

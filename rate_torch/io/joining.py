@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from rate_torch.io.encoding import listed
+from rate_torch.io.cells import as_labels, listed, named_like_an_id
 from rate_torch.io.sheets import read_cells
-from rate_torch.io.tables import as_labels, named_like_an_id, read_table
+from rate_torch.io.tables import read_table
 
 
 def _ids(table: pd.DataFrame, name: str) -> pd.Series:

@@ -23,16 +23,17 @@ def line_scores(Z: Tensor, target: Tensor) -> Tensor:
 
 
 def curve_scores(ranks: Tensor, target: Tensor, n_bins: int) -> Tensor:
-    """Return the z of the target's analysis of variance over each column's quantile bins.
-
-    The χ² becomes a z by its cube root (Wilson and Hilferty 1931).
-    """
+    """Return the z of the target's analysis of variance over each column's quantile bins."""
     bins = (ranks * n_bins).long()
     zeros = target.new_zeros(n_bins, ranks.shape[1])
     sums = zeros.scatter_add(0, bins, target[:, None].expand_as(bins))
     counts = zeros.scatter_add(0, bins, target.new_ones(()).expand_as(bins))
     df = ((counts > 0).sum(0) - 1).clamp(min=1)
-    chi2 = (sums.square() / counts.clamp(min=1)).sum(0)
+    return chi2_as_z((sums.square() / counts.clamp(min=1)).sum(0), df)
+
+
+def chi2_as_z(chi2: Tensor, df: Tensor) -> Tensor:
+    """Return the normal score of a χ², from its cube root (Wilson and Hilferty)."""
     return ((chi2 / df) ** (1 / 3) - 1 + 2 / (9 * df)) / (2 / (9 * df)).sqrt()
 
 

@@ -54,3 +54,18 @@ def varying(low: Tensor, high: Tensor) -> Tensor:
     low = low.double()
     high = high.double()
     return high - low > tolerance * torch.maximum(low.abs(), high.abs())
+
+
+def usual_range(X: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+    """Return each column's smallest and largest value, leaving out the wild ones. NaN is ignored.
+
+    Take the range without the most extreme 1% of the values on each side, and at least two. A value is wild if it lies
+    more than ``reach`` times that range beyond it.
+    """
+    ordered = X.sort(0).values
+    n = (~X.isnan()).sum(0, keepdim=True).clamp(min=1)
+    cut = (n // 100).clamp(min=2).minimum((n - 1) // 4)
+    low, high = ordered.gather(0, cut), ordered.gather(0, n - 1 - cut)
+    margin = torch.where(high > low, reach * (high - low), torch.inf)
+    is_usual = (low - margin <= X) & (high + margin >= X)
+    return X.where(is_usual, torch.inf).amin(0), X.where(is_usual, -torch.inf).amax(0)

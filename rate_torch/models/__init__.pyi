@@ -9,5 +9,6 @@ from .linear.scan import Scan as Scan
 from .linear.spike_slab import SpikeAndSlab as SpikeAndSlab
 from .ndag import NDAG as NDAG
 from .ndag import NDAGRegression as NDAGRegression
+from .screening import screen as screen
 from .variance import VarianceComponents as VarianceComponents
 from .variance import variance_components as variance_components

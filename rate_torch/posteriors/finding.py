@@ -71,6 +71,8 @@ def _search(
     seen.add(id(thing))
     if isinstance(thing, Posterior):
         yield thing, path, thing
+    elif site is None and hasattr(thing, "own_posterior") and (own := thing.own_posterior()):
+        yield thing, path, own
     elif isinstance(thing, GPModel):
         yield thing, path, PyroGP(thing)
     elif _is_a(thing, "botorch.models.model", "Model"):

@@ -23,15 +23,23 @@ def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def picture(draw: Callable[[Axes], Any], size: tuple[float, float]) -> str:
-    """Return a figure as an SVG data URL. The browser sets its text, so every script shows."""
+def svg(draw: Callable[[Axes], Any], size: tuple[float, float]) -> bytes:
+    """Return a figure as SVG. The browser sets its text, so every script shows."""
     figure, ax = file_axes(size)
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rate"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         draw(ax)
         figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()
+
+
+def data_url(figure: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(figure).decode()
+
+
+def picture(draw: Callable[[Axes], Any], size: tuple[float, float]) -> str:
+    return data_url(svg(draw, size))
 
 
 def render(template: str, run: Narrative, settings: Mapping[str, Any], **parts: Any) -> str:

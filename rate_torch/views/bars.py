@@ -35,7 +35,7 @@ def label_rows(ax: Axes, names: Collection[str]) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def plot_bars(lines: Sequence[Line], threshold: float, n_features: int, ax: Axes | None = None) -> Axes:
+def plot_bars(lines: Sequence[Line], threshold: float | None, n_features: int, ax: Axes | None = None) -> Axes:
     """Draw each line's RATE as a bar, and any reliance as a dot with its interval."""
     ax = ax or new_axes(bars_size(len(lines)))
     places = range(len(lines))
@@ -51,6 +51,9 @@ def plot_bars(lines: Sequence[Line], threshold: float, n_features: int, ax: Axes
             keys["Features that move together, as one"] = Patch(color=TOGETHER)
         ax.legend(list(keys.values()), list(keys), loc="lower right", frameon=False, fontsize=8)
         ax.set(xlabel="Share", xlim=(0, None))
+    elif threshold is None:
+        ax.barh(places, rates, color=ABOVE)
+        ax.set_xlabel("RATE")
     else:
         ax.barh(places, rates, color=[ABOVE if rate > threshold else BELOW for rate in rates])
         mark_threshold(ax.axvline, threshold)

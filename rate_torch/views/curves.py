@@ -71,6 +71,8 @@ def _label_levels(ax: Axes, levels: Sequence[str]) -> None:
     places = range(0, len(levels), math.ceil(len(levels) / _LABELLED_LEVELS))
     labels = distinct_labels([levels[i] for i in places], 16)
     is_crowded = len(labels) * max(map(len, labels)) > 32
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": 8} if is_crowded else {}
+    slant: dict[str, Any] = (
+        {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": 8} if is_crowded else {}
+    )
     ax.set_xticks(places, labels, **AS_TEXT, **slant)
     ax.set_xlim(-0.6, len(levels) - 0.4)

@@ -12,7 +12,7 @@ from rate_torch.views.text import printable
 MANHATTAN_SIZE = (7.0, 3.2)
 
 
-def plot_manhattan(table: pd.DataFrame, threshold: float, ax: Axes | None = None) -> Axes:
+def plot_manhattan(table: pd.DataFrame, threshold: float | None, ax: Axes | None = None) -> Axes:
     """Draw ``rate`` by ``chromosome``, in the order of ``position``, for a table that is sorted best first.
 
     Markers are evenly spaced, so that those with no position can stand where the file has them.
@@ -36,7 +36,8 @@ def plot_manhattan(table: pd.DataFrame, threshold: float, ax: Axes | None = None
         if len(markers) > len(table) / 60:
             ticks[start + len(markers) / 2] = printable(str(name).removeprefix("chr"), 8)
         start += len(markers) + len(table) / 200
-    mark_threshold(ax.axhline, threshold)
+    if threshold is not None:
+        mark_threshold(ax.axhline, threshold)
     ax.set_xticks(list(ticks), list(ticks.values()), size=7, **AS_TEXT)
     ax.set(xlabel="Chromosome", ylabel="RATE", ylim=(0, None))
     ax.spines[["top", "right"]].set_visible(False)

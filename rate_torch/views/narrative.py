@@ -14,6 +14,9 @@ class Narrative:
         summary: Sentences on the model and its accuracy.
         notes: What was done to the data.
         settings: What is needed to repeat the run.
+        top_k: Held-out accuracy with only the first k features, by k, and a sentence on how it was measured.
+        row_names: The name of each row that has attributions.
+        output_names: The name of each output.
     """
 
     title: str = "Feature importance"
@@ -21,3 +24,6 @@ class Narrative:
     summary: Sequence[str] = ()
     notes: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    top_k: tuple[Mapping[str, str], str] | None = None
+    row_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()

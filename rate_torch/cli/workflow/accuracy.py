@@ -1,94 +1,136 @@
-"""How well a model predicts held-out rows, beside a linear model and a constant."""
+"""How well a model predicts held-out rows, beside a linear model, gradient boosting and a constant."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from sklearn import ensemble, metrics
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from rate_torch.cli.workflow.choice import KERNEL_MODELS, Fitter, Predictor, joined
-from rate_torch.linalg.source import Matrix
+from rate_torch.cli.workflow.problem import Problem
 from rate_torch.models.gp.regression import BKRR
 from rate_torch.models.inputs import MAX_DENSE_ROWS
-from rate_torch.models.linear.regressions import LeastSquares
 
-_FOLDS = 5
+#: The baselines are fitted in every fold that the model was, up to so many rows × columns × classes. Otherwise in one.
+_SMALL = 200_000
+
+#: Boosting reads all columns up to this number, and beyond it those that a screen keeps.
+BOOSTED_COLUMNS = 256
+
+#: The most rows of ridge regression, and the most values of another linear model.
+_RIDGE_ROWS, _LINEAR_CELLS = 1600, 2**23
+
+#: Maps row numbers to predictions of y. For two classes that is the probability of the second.
+Predictor = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """R², or the share of classes right, on ``n_rows`` held-out rows. The baseline ignores the features.
+    """R², or the share of classes right, on ``n_rows`` held-out rows.
 
-    ``informative`` says that the model's squared error is lower than the baseline's, at the one-sided 5% level.
+    Attributes:
+        scores: That of the model, then that of each baseline by its name. The last ignores the features.
+        aucs: The same for the area under the ROC curve, with two classes.
+        is_informative: Whether the model's squared error is below the last baseline's, at the one-sided 5% level.
     """
 
-    model: float
-    linear: float
-    baseline: float
-    informative: bool
+    scores: dict[str, float]
+    aucs: dict[str, float]
+    is_informative: bool
     n_rows: int
 
 
-def held_out_accuracy(
-    fitter: Fitter, rows: Callable[[Tensor], Matrix], y: Tensor, covariates: Tensor | None
-) -> Accuracy:
-    """Hold out a fifth of the rows, or each fifth in turn where there are few."""
-    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(fitter.seed))
-    order = order[y.cpu()[order].argsort(stable=True)] if fitter.n_classes else order  # each class in every fold
-    fold = torch.arange(len(y)) % _FOLDS
-    n_folds = _FOLDS if len(y) < (1000 if fitter.kind in KERNEL_MODELS else 250) else 1
-    predictions = []
-    for k in range(n_folds):
-        train = order[fold != k]
-        test = order[fold == k]
-        X = rows(train)
-        fixed, new = (None, None) if covariates is None else (covariates[train], covariates[test])
-        predictors = (fitter.predictor(X, y[train], fixed), _linear(X, y[train], fixed, fitter.n_classes))
-        baseline = _baseline(y[train], fixed, fitter.n_classes)
-        predictions.append(
-            torch.stack([predict(rows(test), new).to(y.device).double() for predict in (*predictors, baseline)])
-        )
-    truth = torch.cat([y[order[fold == k]] for k in range(n_folds)])
-    predicted = torch.cat(predictions, 1)
-    errors = (predicted - _outcomes(truth, fitter.n_classes)).square().reshape(3, len(truth), -1).sum(2)
-    gain = errors[2] - errors[0]
-    if fitter.n_classes:
-        scores = ((predicted.argmax(2) if fitter.n_classes > 2 else predicted > 0.5) == truth).double().mean(1)
-    else:
-        scores = 1 - errors.mean(1) / truth.var(correction=0)
-    model, linear, constant = scores.tolist()
-    return Accuracy(model, linear, constant, bool(gain.mean() > 1.645 * gain.std() / len(gain) ** 0.5), len(truth))
+def held_out_accuracy(problem: Problem, predictions: list[Tensor]) -> Accuracy:
+    """``predictions`` are the model's, in each of the first folds."""
+    folds = problem.held_out(len(predictions))
+    null = torch.cat([_null_model(problem, problem.training(k))(rows) for k, rows in enumerate(folds)])
+    rows = torch.cat(folds)
+    errors = [
+        (each - problem.outcomes(rows)).square().reshape(len(rows), -1).sum(1)
+        for each in (null, torch.cat(predictions))
+    ]
+    subject = problem.subject[rows].unique(return_inverse=True)[1]
+    gains = null.new_zeros(int(subject.max()) + 1).index_add_(0, subject, errors[0] - errors[1])
+    is_informative = len(gains) > 1 and bool(gains.mean() > 1.645 * gains.std() / len(gains) ** 0.5)
+
+    is_small = problem.study.X.shape.numel() * max(problem.n_classes - 1, 1) <= _SMALL
+    folds = folds if is_small or len(rows) < 1000 else folds[:1]
+    rows = torch.cat(folds)
+    predicted = {"model": torch.cat(predictions)[: len(rows)]}
+    predicted["a linear model"] = torch.cat([_linear(problem, k)(own) for k, own in enumerate(folds)])
+    if not problem.study.has_genotypes:
+        columns = (boosted_columns(problem, k) for k in range(len(folds)))
+        parts = [boosting(problem, k, kept)(folds[k]) for k, kept in enumerate(columns)]
+        predicted["gradient boosting"] = torch.cat(parts)
+    predicted["a constant" if problem.covariates is None else "the covariates alone"] = null[: len(rows)]
+    y = problem.y[rows].cpu()
+    has_auc = problem.n_classes == 2 and len(y.unique()) == 2
+    aucs = {name: metrics.roc_auc_score(y, each.cpu()) for name, each in predicted.items() if has_auc}
+    return Accuracy(
+        {name: held_out_score(problem, rows, each) for name, each in predicted.items()}, aucs, is_informative, len(rows)
+    )
 
 
-def _outcomes(y: Tensor, n_classes: int) -> Tensor:
-    return (torch.nn.functional.one_hot(y, n_classes) if n_classes > 2 else y).double()
+def held_out_score(problem: Problem, rows: Tensor, predicted: Tensor) -> float:
+    y = problem.y[rows]
+    if problem.n_classes:
+        return float(((predicted.argmax(1) if problem.n_classes > 2 else predicted > 0.5) == y).double().mean())
+    return float(1 - (predicted - y).square().mean() / y.var(correction=0))
 
 
-def _baseline(y: Tensor, covariates: Tensor | None, n_classes: int) -> Predictor:
-    if covariates is None:
-        mean = _outcomes(y, n_classes).mean(0)
-        return lambda rows, _: mean.expand(len(rows), *mean.shape)
-    predict = _linear(covariates, y, None, n_classes)
-    return lambda rows, new: predict(rows if new is None else new, None)
+def boosted_columns(problem: Problem, fold: int) -> Tensor:
+    if problem.inputs.shape[1] <= BOOSTED_COLUMNS:
+        return torch.arange(problem.inputs.shape[1])
+    kept = problem.screened(fold).columns.cpu()
+    return torch.cat([kept, kept.new_tensor(problem.covariate_columns)]).unique()
 
 
-def _linear(X: Matrix, y: Tensor, covariates: Tensor | None, n_classes: int) -> Predictor:
+def boosting(problem: Problem, fold: int, columns: Tensor) -> Predictor:
+    """Return scikit-learn's histogram gradient boosting at its defaults, on some columns of the inputs."""
+    kind = ensemble.HistGradientBoostingClassifier if problem.n_classes else ensemble.HistGradientBoostingRegressor
+    rows = problem.training(fold)
+    model = kind(random_state=problem.seed)
+    if problem.n_classes and problem.y[rows].bincount().min() < 2:  # it could not put that class in its own split
+        model.set_params(early_stopping=False)
+    return _of_scikit_learn(model, problem, problem.inputs[:, columns], rows)
+
+
+def _null_model(problem: Problem, rows: Tensor) -> Predictor:
+    if problem.covariates is not None:
+        return _regression(problem, problem.covariates, rows)
+    mean = problem.outcomes(rows).mean(0)
+    return lambda new: mean.expand(len(new), *mean.shape)
+
+
+def _linear(problem: Problem, fold: int) -> Predictor:
     """Return ridge regression where features are many, and otherwise least squares or logistic regression."""
-    if n_classes <= 2 and len(X) < min(5 * X.shape[1], MAX_DENSE_ROWS):
-        return BKRR(kernel="linear", n_iterations=2000).fit(X, y, covariates).predict
-    if not n_classes:
-        fitted = LeastSquares().fit(joined(X, covariates), y)
-        return lambda rows, new: fitted.predict(joined(rows, new))
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    n, p = problem.study.X.shape
+    if problem.n_classes > 2 or n >= 5 * p or (problem.study.has_genotypes and n > MAX_DENSE_ROWS):
+        return _regression(problem, problem.inputs, problem.training(fold, max(_LINEAR_CELLS // p, min(5 * p, 5000))))
+    rows = problem.training(fold, MAX_DENSE_ROWS if problem.study.has_genotypes else _RIDGE_ROWS)
+    ridge = BKRR(kernel="linear", n_iterations=2000)
+    ridge.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
+    return lambda new: ridge.predict(problem.study.rows(new), problem.covariates_at(new))
 
-    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-    model.fit(joined(X, covariates).cpu().numpy(), y.cpu().numpy())
 
-    def predict(rows: Matrix, new: Tensor | None) -> Tensor:
-        chances = torch.zeros(len(rows), n_classes, dtype=torch.float64)
-        chances[:, model.classes_] = torch.tensor(model.predict_proba(joined(rows, new).cpu().numpy())).double()
-        return chances if n_classes > 2 else chances[:, 1]
+def _regression(problem: Problem, X: Tensor, rows: Tensor) -> Predictor:
+    model = LogisticRegression(max_iter=1000) if problem.n_classes else Ridge(1e-6)
+    return _of_scikit_learn(make_pipeline(StandardScaler(), model), problem, X, rows)
+
+
+def _of_scikit_learn(model: Any, problem: Problem, X: Tensor, rows: Tensor) -> Predictor:
+    model.fit(X[rows].cpu().numpy(), problem.y[rows].cpu().numpy())
+
+    def predict(new: Tensor) -> Tensor:
+        values = X[new].cpu().numpy()
+        if not problem.n_classes:
+            return torch.tensor(model.predict(values), dtype=torch.float64, device=X.device)
+        chances = torch.zeros(len(new), problem.n_classes, dtype=torch.float64)
+        chances[:, model.classes_] = torch.tensor(model.predict_proba(values)).double()
+        return (chances if problem.n_classes > 2 else chances[:, 1]).to(X.device)
 
     return predict

@@ -8,34 +8,37 @@ from typing import Any, Literal
 import pyro
 import torch
 from pyro import distributions
-from torch import Tensor, nn
+from torch import Tensor
 
 from rate_torch._base.checks import require_count, require_finite, require_level
 from rate_torch._base.isolation import seeded
 from rate_torch.api.importance import draw
+from rate_torch.engine.processes import Processes
+from rate_torch.engine.sharing import Share
 from rate_torch.inputs.sources import Data, rows_of
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.summary import Summary
-from rate_torch.linalg.tolerances import precision
 from rate_torch.models.bnn.either_package import AnyLightningModule
-from rate_torch.models.bnn.perceptron import Perceptron
+from rate_torch.models.bnn.network import MeanFieldNetwork, phased_in
+from rate_torch.models.bnn.posterior import UNTRAINED, NetworkWeights
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
+from rate_torch.posteriors.base import Posterior
 
-_INITIAL_SD = 0.001
-#: Keeps the prior of an input that is switched off from collapsing to a point.
-_LEAST_VARIANCE = 1e-10
 _WARM_UP_STEPS = 700
 _BATCH_ROWS = 10_000
 
+#: The most values of training rows to take the bins from.
+_MEASURED_CELLS = 2**24
 
-class BayesianMLP(AnyLightningModule):
+
+class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
     """A Bayesian neural network with a mean-field Gaussian posterior.
 
-    It standardises its inputs, and a regression target, from the training set, so the data needs no scaling.
-    Each input and unit has a prior scale of its own, which is learned (automatic relevance determination). Batches are
-    pairs (x, y), where a class is a number from 0 to ``n_classes`` − 1.
+    It encodes each input on the quantiles of the training set, and standardises a regression target, so the data needs
+    no scaling and an outlier does little harm. Each input and unit has a prior scale of its own, which is learned
+    (automatic relevance determination). Batches are pairs (x, y). A class is a number from 0 to ``n_classes`` − 1.
 
     ``model`` and ``guide`` are ordinary Pyro functions. They keep nothing in Pyro's parameter store.
 
@@ -45,13 +48,8 @@ class BayesianMLP(AnyLightningModule):
         n_classes: For classification. With two classes, f is the log odds of class 1.
         hidden: The width of each hidden layer.
         learning_rate: Adam's at the start. It falls to zero along a cosine if the run's length is known.
+        columns: The positions of the only inputs to read, such as those from :func:`screen`. By default all.
     """
-
-    x_mean: Tensor
-    x_sd: Tensor
-    y_mean: Tensor
-    y_sd: Tensor
-    n_train: Tensor
 
     def __init__(
         self,
@@ -61,6 +59,7 @@ class BayesianMLP(AnyLightningModule):
         n_classes: int = 2,
         hidden: Sequence[int] = (64, 64),
         learning_rate: float = 0.01,
+        columns: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         if task not in ("regression", "classification"):
@@ -73,34 +72,29 @@ class BayesianMLP(AnyLightningModule):
         n_features = int(n_features)
         n_classes = int(n_classes)
         hidden = [int(width) for width in hidden]
+        columns = None if columns is None else [int(j) for j in columns]
+        if columns is not None and not (columns and 0 <= min(columns) <= max(columns) < n_features):
+            raise ValueError(f"columns must hold positions from 0 to {n_features - 1}, and at least one.")
         settings = {"n_features": n_features, "task": task, "n_classes": n_classes, "hidden": hidden}
-        self.save_hyperparameters({**settings, "learning_rate": float(learning_rate)})
-        self.task = task
-        self.n_classes = n_classes
+        self.save_hyperparameters({**settings, "learning_rate": float(learning_rate), "columns": columns})
         self.learning_rate = float(learning_rate)
-        self.network = Perceptron([n_features, *hidden, n_classes if task == "classification" and n_classes > 2 else 1])
-        self.loc = nn.Parameter(self.network.initial_weights())
-        self.log_scale = nn.Parameter(torch.full_like(self.loc, math.log(_INITIAL_SD)))
-        self.log_noise = nn.Parameter(torch.tensor(-1.0))
-        self.register_buffer("x_mean", torch.zeros(n_features))
-        self.register_buffer("x_sd", torch.ones(n_features))
-        self.register_buffer("y_mean", torch.tensor(0.0))
-        self.register_buffer("y_sd", torch.tensor(1.0))
-        self.register_buffer("n_train", torch.tensor(0))
+        self.build(n_features, task, n_classes, hidden, columns)
 
     def model(self, x: Tensor, y: Tensor | None = None) -> None:
-        weights = pyro.sample("weights", self._prior())
+        prior = distributions.Normal(0.0, self.prior_variances().detach().sqrt(), validate_args=False)
+        weights = pyro.sample("weights", prior.to_event(1))
         with pyro.plate("rows", len(x)):
-            pyro.sample("y", self._likelihood(self._f(x, weights)), obs=y)
+            pyro.sample("y", self.likelihood(self.f(self.encoded(x), weights), distributions), obs=y)
 
     def guide(self, x: Tensor, y: Tensor | None = None) -> None:
         if not self.n_train:
-            raise UntrainedError("This BayesianMLP is untrained. Fit it first, with lightning.Trainer().fit.")
-        pyro.sample("weights", self._posterior())
+            raise UntrainedError(UNTRAINED)
+        pyro.sample("weights", distributions.Normal(self.loc, self.log_scale.exp(), validate_args=False).to_event(1))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Return f under the posterior mean of the weights: a prediction of y, or logits."""
-        return self._f(x, self.loc)
+    def own_posterior(self) -> Posterior | None:
+        """Return what ``explain`` uses in place of ``model`` and ``guide``, unless a subclass has changed those."""
+        is_unchanged = all(getattr(type(self), name) is getattr(BayesianMLP, name) for name in ("model", "guide"))
+        return NetworkWeights(self) if is_unchanged else None
 
     def predict(self, X: Data, *, n_draws: int = 256, seed: int = 0) -> Tensor:
         """Return the posterior mean at each row of X.
@@ -129,13 +123,6 @@ class BayesianMLP(AnyLightningModule):
             f = draw(self, x, n_draws=n_draws, seed=seed)
             yield f if self.task == "regression" else f.sigmoid() if f.ndim == 2 else f.softmax(2)
 
-    def has_seen(self, X: Tensor) -> bool:
-        """Return whether the rows X have the number and the means of the training rows."""
-        if X.shape != (self.n_train, len(self.x_mean)):
-            return False
-        gaps = (X.double().mean(0).to(self.x_mean) - self.x_mean) / self.x_sd
-        return bool(gaps.abs().max() < 0.1 / len(X))
-
     def predict_step(self, batch: Any) -> Prediction:
         return self.predict_interval(batch if isinstance(batch, Tensor) else batch[0])
 
@@ -143,28 +130,23 @@ class BayesianMLP(AnyLightningModule):
         """Measure the training set, unless earlier training already did."""
         if self.n_train:
             return
+        size = max(_MEASURED_CELLS // len(self.x_mean), 256)
         with seeded(0):
-            batches = (self._checked(batch) for batch in training_rows(self.trainer).with_targets(_BATCH_ROWS, None, 1))
+            rows = training_rows(self.trainer)
+            batches = (self._checked(batch) for batch in rows.with_targets(_BATCH_ROWS, None, 1))
             parts = (Summary.of(torch.cat([x.double(), y.double()[:, None]], 1)) for x, y in batches)
             summary = functools.reduce(Summary.merged, parts)
-        mean, sd = (values.to(self.x_mean.dtype) for values in (summary.mean, summary.sd))
-        if self.task == "regression" and sd[-1] == 0:
-            raise ValueError("The target y is constant, so there is nothing to learn. Check which column it is.")
-        self.n_train.fill_(summary.n_rows)
-        self.x_mean.copy_(mean[:-1])
-        self.x_sd.copy_(torch.where(sd > precision(torch.float32) * mean.abs(), sd, math.inf)[:-1])
-        if self.task == "regression":
-            self.y_mean.copy_(mean[-1])
-            self.y_sd.copy_(sd[-1])
+            sample, _ = Share(rows, 0, rows.count).sample(size, rows.example(), Processes())
+        self.measure(sample.flatten(1), summary)
 
     def training_step(self, batch: Any) -> Tensor:
-        """Return the negative ELBO per row. The KL term is phased in, or it prunes inputs before they are learned."""
+        """Return the negative ELBO per row, with the KL term phased in."""
         misfit = self._misfit(batch)
-        divergence = torch.distributions.kl_divergence(self._posterior(), self._prior()) / self.n_train
+        divergence = self.divergence() / self.n_train
         self.log(
             "train_loss", misfit + divergence, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(batch[1])
         )
-        return misfit + min((self.global_step + 1) / _WARM_UP_STEPS, 1) ** 2 * divergence
+        return misfit + phased_in(self.global_step, _WARM_UP_STEPS) * divergence
 
     def validation_step(self, batch: Any) -> None:
         if self.n_train:  # the sanity check comes before the training set is measured
@@ -174,45 +156,14 @@ class BayesianMLP(AnyLightningModule):
         self.log("test_loss", self._misfit(batch), sync_dist=True, batch_size=len(batch[1]))
 
     def configure_optimizers(self) -> Any:
-        groups: list[dict[str, Any]] = [
-            {"params": [self.loc]},
-            {"params": [self.log_scale, self.log_noise], "lr": 3 * self.learning_rate},
-        ]
-        # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
-        optimizer = torch.optim.Adam(
-            groups, self.learning_rate, betas=(0.9, 0.99), fused=not self.trainer.gradient_clip_val
-        )
         steps = self.trainer.estimated_stepping_batches
-        steps = steps if steps > 0 else math.inf
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: (1 + math.cos(math.pi * t / steps)) / 2)
+        # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
+        fused = not self.trainer.gradient_clip_val
+        optimizer, schedule = self.optimiser(self.learning_rate, steps if steps > 0 else math.inf, fused=fused)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def _posterior(self) -> Any:
-        return distributions.Normal(self.loc, self.log_scale.exp(), validate_args=False).to_event(1)
-
-    def _prior(self) -> Any:
-        """Return the prior whose scales maximise the ELBO: one for the weights that leave each input or unit."""
-        with torch.no_grad():
-            variances = self.network.row_averages(self.loc.square() + (2 * self.log_scale).exp())
-        return distributions.Normal(0.0, (variances + _LEAST_VARIANCE).sqrt(), validate_args=False).to_event(1)
-
-    def _f(self, x: Tensor, weights: Tensor, variances: Tensor | None = None) -> Tensor:
-        if x.shape[1:].numel() != len(self.x_mean):
-            raise ValueError(f"This BayesianMLP has {len(self.x_mean)} features, but x has shape {tuple(x.shape)}.")
-        x = ((x.reshape(len(x), -1) - self.x_mean) / self.x_sd).to(weights.dtype)
-        return self.network(x, weights, variances).squeeze(-1).to(weights.dtype) * self.y_sd + self.y_mean
-
-    def _likelihood(self, f: Tensor) -> Any:
-        if self.task == "regression":
-            return distributions.Normal(f, self.log_noise.exp() * self.y_sd, validate_args=False)
-        family = distributions.Bernoulli if self.n_classes == 2 else distributions.Categorical
-        return family(logits=f, validate_args=False)
-
     def _misfit(self, batch: Any) -> Tensor:
-        """Return the expected negative log-likelihood per row, from one draw for each row."""
-        x, y = batch[:2]
-        f = self._f(x, self.loc, (2 * self.log_scale).exp())
-        return -self._likelihood(f).log_prob(y.reshape(len(x)).to(f.dtype)).mean()
+        return self.misfits(self.encoded(batch[0]), batch[1]).mean()
 
     def _checked(self, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         x = batch[0].flatten(1)

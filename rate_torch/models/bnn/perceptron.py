@@ -1,68 +1,106 @@
 """The architecture of BayesianMLP, as a function of one flat vector of weights."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_BUMPS = 9
+from rate_torch.models.bnn.encoding import Codes
 
-#: Lets a straight line cost less under the prior than bumps that imitate one.
+#: Lets a straight line cost less under the prior than a curve that imitates one.
 _LINE_GAIN = 3.0
+
+#: The sd of an embedding's weights at the start, where it must be small beside the input itself.
+_INITIAL_EMBEDDING = 0.1
+
+
+#: Keeps the gradient of a root finite where an input has no codes.
+_LEAST_SPREAD = 1e-12
 
 
 class Perceptron:
-    """A perceptron with SiLU units, plus a smooth curve of each input added straight to the outputs.
+    """A perceptron with SiLU units, plus a curve of each input added straight to the outputs.
 
-    A perceptron alone is slow to learn a wavy effect of one input. A curve is a straight line plus Gaussian bumps
-    between −2 and 2 standard deviations.
+    Beside each input, the perceptron gets ``n_embedded`` further curves of it, which are learned. On its own it is slow
+    to learn a sharp or wavy effect.
 
-    Each layer is a matrix with one row for each of its inputs and a last one for its bias. The curves come
-    first, and there an input's row holds the weights of its line and of all its bumps.
+    Each layer is a matrix with one row for each of its inputs and a last one for its bias. The added curves come first,
+    and there an input's row holds the weights of its line and of all its codes. The embeddings come last. Weights may
+    have leading axes, which the outputs then have too.
     """
 
-    def __init__(self, widths: Sequence[int]) -> None:
-        self.fan_out = [widths[-1], *widths[1:]]
-        dense = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(widths)]
-        self.shapes = [(widths[0] + 1, (_BUMPS + 1) * widths[-1]), *dense]
+    def __init__(self, widths: Sequence[int], n_codes: int, n_embedded: int) -> None:
+        self.n_codes = n_codes
+        self.n_embedded = n_embedded
+        fans = [widths[0] * (1 + n_embedded), *widths[1:]]
+        dense = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(fans)]
+        self.shapes = [(widths[0] + 1, (n_codes + 1) * widths[-1]), *dense, (widths[0] * n_embedded, n_codes)]
 
     def initial_weights(self) -> Tensor:
-        dense = (0.7 * torch.randn(rows * columns) / rows**0.5 for rows, columns in self.shapes[1:])
-        return torch.cat([torch.zeros(self.shapes[0]).flatten(), *dense])
+        added, *dense, embeddings = self.shapes
+        fan_ins = [added[0], *(rows for rows, _ in dense[1:])]
+        layers = [0.7 * torch.randn(shape) / fan_in**0.5 for shape, fan_in in zip(dense, fan_ins, strict=True)]
+        layers = [torch.zeros(added), *layers, _INITIAL_EMBEDDING * torch.randn(embeddings)]
+        return torch.cat([layer.flatten() for layer in layers])
 
     def row_averages(self, values: Tensor) -> Tensor:
         """Replace each weight's value by the average over the weights that leave the same input or unit."""
-        return torch.cat([layer.mean(1, keepdim=True).expand_as(layer).flatten() for layer in self._layers(values)])
+        return torch.cat([m.mean(-1, keepdim=True).expand_as(m).flatten(-2) for m in self.layers(values)], -1)
 
-    def __call__(self, x: Tensor, weights: Tensor, variances: Tensor | None = None) -> Tensor:
-        """Return the outputs for standardised x.
+    def of_inputs(self, values: Tensor) -> Tensor:
+        """Give each weight the value (…, p) of the input that it leaves, and any other weight 1."""
+        added, first, *later, embeddings = self.layers(values.new_ones(*values.shape[:-1], self.size))
+        repeated = values.repeat_interleave(self.n_embedded, -1)
+        added[..., :-1, :] = values[..., None]
+        first[..., :-1, :] = torch.cat([values, repeated], -1)[..., None]
+        return torch.cat([layer.flatten(-2) for layer in (added, first, *later, embeddings)], -1)
+
+    @property
+    def size(self) -> int:
+        return sum(rows * columns for rows, columns in self.shapes)
+
+    def __call__(self, codes: Codes, weights: Tensor, variances: Tensor | None = None) -> Tensor:
+        """Return the outputs, shape (…, n, C).
 
         With the weights' variances, each row gets a draw of its own (local reparameterisation), which makes
         the gradients far less noisy.
         """
-        layers = self._layers(weights)
-        spreads = None if variances is None else self._layers(variances)
+        layers = self.layers(weights)
+        if variances is not None:
+            spreads = self.layers(variances)
+            codes = codes.rotated()
+            squares = Codes(_LINE_GAIN * codes.line.square(), codes.basis.square())
 
-        def layer(inputs: Tensor, i: int) -> Tensor:
-            outputs = _affine(inputs, layers[i], self.fan_out[i])
-            if spreads is None:
+        def layer(apply: Callable[[Any, Tensor], Tensor], inputs: Any, i: int) -> Tensor:
+            outputs = apply(inputs, layers[i])
+            if variances is None:
                 return outputs
-            return outputs + _affine(inputs.square(), spreads[i], self.fan_out[i]).sqrt() * torch.randn_like(outputs)
+            spread = apply(squares if inputs is codes else inputs.square(), spreads[i])
+            return torch.addcmul(outputs, (spread + _LEAST_SPREAD).sqrt(), torch.randn_like(outputs))
 
-        x = x.T  # with the rows last, one matrix product serves all the draws that vmap passes
-        units = layer(x, 1)
-        for i in range(2, len(layers)):
-            units = layer(nn.functional.silu(units), i)
-        distances = x[:, None] - torch.linspace(-2, 2, _BUMPS, dtype=x.dtype, device=x.device)[:, None]
-        # The clamp keeps denormal numbers, which are slow, out of the products.
-        curves = torch.cat([_LINE_GAIN * x[:, None], (-3 * distances.square()).clamp(min=-15).exp()], 1)
-        return (units + layer(curves.flatten(0, 1), 0)).T
+        units = codes.line  # with the rows last, one matrix product serves all the draws
+        if self.n_embedded:
+            embedded = layer(self._embedded, codes, -1)
+            units = torch.cat([units.expand(*embedded.shape[:-2], -1, -1), embedded], -2)
+        units = layer(_affine, units, 1)
+        for i in range(2, len(layers) - 1):
+            units = layer(_affine, nn.functional.silu(units), i)
+        return (units + layer(self._added, codes, 0)).mT
 
-    def _layers(self, weights: Tensor) -> list[Tensor]:
-        parts = weights.split([rows * columns for rows, columns in self.shapes])
-        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+    def _embedded(self, codes: Codes, layer: Tensor) -> Tensor:
+        return codes.combined(layer.unflatten(-2, (-1, self.n_embedded)).mT, "pc").flatten(-3, -2)
+
+    def _added(self, codes: Codes, layer: Tensor) -> Tensor:
+        weights = layer.unflatten(-1, (self.n_codes + 1, -1))
+        lines = _LINE_GAIN * weights[..., :-1, 0, :].mT @ codes.line
+        return lines + codes.combined(weights[..., :-1, 1:, :], "c") + weights[..., -1, 0, :, None]
+
+    def layers(self, weights: Tensor) -> list[Tensor]:
+        parts = weights.split([rows * columns for rows, columns in self.shapes], -1)
+        return [part.reshape(*part.shape[:-1], *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
-def _affine(inputs: Tensor, layer: Tensor, fan_out: int) -> Tensor:
-    return (layer[:-1].reshape(-1, fan_out).T.contiguous() @ inputs).add_(layer[-1, :fan_out, None])
+def _affine(inputs: Tensor, layer: Tensor) -> Tensor:
+    return (layer[..., :-1, :].mT.contiguous() @ inputs).add_(layer[..., -1, :, None])

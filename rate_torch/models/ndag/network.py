@@ -1,5 +1,6 @@
 """Nonlinear network selection over nodes whose order is known."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -14,6 +15,7 @@ from rate_torch._base.checks import require_level
 from rate_torch.inputs.features import Column, Features
 from rate_torch.models.inputs import matching_rows
 from rate_torch.models.ndag.base import Rule, Selection
+from rate_torch.views.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -121,7 +123,8 @@ class NDAG(Selection):
 
     def to_graphml(self, path: str | Path, rule: Rule = "median", fdr: float = 0.05) -> None:
         """Write :meth:`to_networkx` as GraphML, which Cytoscape and Gephi open."""
-        nx.write_graphml(self.to_networkx(rule, fdr), path)
+        graph = self.to_networkx(rule, fdr)
+        nx.write_graphml(nx.relabel_nodes(graph, {name: printable(name, sys.maxsize) for name in graph}), path)
 
     def predict(self, data: Array) -> Tensor:
         """Return each node's model-averaged prediction from the earlier nodes, with the columns of ``data``."""

@@ -21,6 +21,10 @@ _MOST_PARTS = 6
 _MOST_LEVELS = 200
 
 
+class NoCurveError(ValueError):
+    """The feature has no values to draw a curve along."""
+
+
 @dataclass(frozen=True)
 class Axis:
     """One feature, with a number for each row: its value, or the number of its level."""
@@ -39,13 +43,13 @@ class Axis:
             name = features.columns[columns[0]]
         levels = levels_of(features, layout, columns, X)
         if levels is None and len(columns) > 1:
-            raise ValueError(
+            raise NoCurveError(
                 f"{name!r} is a group of {len(columns)} columns that are not the levels of one category. Name one of "
                 f"them, such as {features.columns[columns[0]]!r}."
             )
         values = X[:, columns[0]].double() if levels is None else levels.of_rows.double()
         if (values == values[0]).all():
-            raise ValueError(
+            raise NoCurveError(
                 f"{name!r} has one value in all the rows, so it has no curve. Pass rows in which it varies."
             )
         return cls(name, columns, values, () if levels is None else levels.labels)
@@ -54,7 +58,7 @@ class Axis:
         """Return values that occur in the rows. The quantiles are closer in the tails, where the rows are sparse."""
         distinct = self.values.unique()
         if len(self.labels) > _MOST_LEVELS:
-            raise ValueError(f"{self.name!r} has {len(distinct):,} levels. Pass the rows of at most {_MOST_LEVELS}.")
+            raise NoCurveError(f"{self.name!r} has {len(distinct):,} levels. Pass the rows of at most {_MOST_LEVELS}.")
         if len(distinct) <= _FEW_VALUES or self.labels:
             return distinct
         shares = (1 - torch.linspace(0, math.pi, _STEPS + 1, dtype=torch.float64).cos()) / 2

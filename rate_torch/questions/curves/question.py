@@ -15,7 +15,8 @@ from rate_torch.linalg.intervals import Z95
 from rate_torch.questions.curves.axis import Axis
 from rate_torch.questions.curves.result import Curve
 
-_MOST_ROWS = 20_000
+#: Wide rows are fewer, to keep to so many cells.
+_MOST_ROWS, _MOST_CELLS = 20_000, 2**23
 
 #: The rows of a curve at which all the draws are evaluated, and the fewest of a step. Their centre gets all the rows.
 _DRAWN_ROWS, _FEWEST_ROWS = 256, 2
@@ -26,7 +27,7 @@ _RUG = 200
 
 def accumulated_effect(explainer: Explainer, feature: Column, by: Column | None, progress: Progress) -> Curve:
     features, layout = explainer.features, explainer.rows.layout
-    X = explainer.held_rows(_MOST_ROWS)
+    X = explainer.held_rows(min(_MOST_ROWS, max(_MOST_CELLS // len(features.columns), 1000)))
     axis = Axis.of(feature, features, layout, X, "feature")
     split = None if by is None else Axis.of(by, features, layout, X, "by")
     if split is not None and split.columns == axis.columns:

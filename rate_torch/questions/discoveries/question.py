@@ -18,22 +18,25 @@ from rate_torch.questions.discoveries.tree import Node, candidate_sets
 from rate_torch.questions.importance.reliance import leading_features
 
 #: So many features, those that the model relies on most, are tested first. That doubles while a quarter are found.
-_FIRST_TESTED = 64
+_FIRST_TESTED, _MOST_TESTED = 64, 512
 
 #: A set is tested in full if a first look gives it a p-value below this.
 _PROMISING = 0.1
 
 
-def find_discoveries(explainers: Sequence[Explainer], held_out: HeldOut, fdr: float, progress: Progress) -> Discoveries:
-    """Test on the held-out rows, with one explainer for each fold."""
+def find_discoveries(
+    explainers: Sequence[Explainer], held_out: HeldOut, fdr: float, progress: Progress, given: Sequence[int] = ()
+) -> Discoveries:
+    """Test on the held-out rows, with one explainer for each fold. The features ``given`` are never tested."""
     features = explainers[0].features
-    columns = CodedColumns.of(held_out.X, features)
-    test = SetTest(explainers, held_out, columns)
     order = _order(explainers, held_out.X)
+    order = order[~torch.isin(order, order.new_tensor(given))]
+    columns = CodedColumns.of(held_out.X, features, order[:_MOST_TESTED])
+    test = SetTest(explainers, held_out, columns)
     known: dict[Node, float | None] = {}
     n_leaders = _FIRST_TESTED
     while True:
-        nodes = candidate_sets(columns, order[:n_leaders])
+        nodes = candidate_sets(columns, order[:n_leaders], given)
         for i, node in enumerate(nodes):
             if node not in known:
                 known[node] = test.p_value(node, max(_PROMISING, fdr))
@@ -42,7 +45,7 @@ def find_discoveries(explainers: Sequence[Explainer], held_out: HeldOut, fdr: fl
         # One model chose what to test without the held-out targets. Those of several folds have seen them all.
         n_untested = len(features.names) - sum(len(node) == 1 for node in p_values) if len(explainers) > 1 else 0
         n_tests = len(p_values) + n_untested
-        if n_leaders >= len(order) or 4 * len(focused_bh(p_values, fdr, n_tests)) < n_leaders:
+        if n_leaders >= min(len(order), _MOST_TESTED) or 4 * len(focused_bh(p_values, fdr, n_tests)) < n_leaders:
             break
         n_leaders *= 2
     place = {j: i for i, j in enumerate(order.tolist())}

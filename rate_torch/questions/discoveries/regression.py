@@ -1,5 +1,6 @@
 """Regressing a known function of the rows on all features outside a set, by forward selection and ridge."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -91,7 +92,7 @@ class _Terms:
 
 @dataclass(frozen=True)
 class _Search:
-    """The columns that may not be used, and the factor by which repeated measurements inflate a z."""
+    """The columns that may not be used, and the factor by which a z may be inflated."""
 
     excluded: Tensor
     inflation: float
@@ -130,13 +131,19 @@ class ConditionalMean:
         predictions = predictions[:n_rows].clamp(centred.amin(0), centred.amax(0))
         return predictions * scale + mean, ridge.degrees_of_freedom / len(self.fitted)
 
+    def strong_effects(self, targets: Tensor, inflation: float) -> tuple[list[int], list[tuple[int, int]], Tensor]:
+        """Fit standardised targets on all columns. Return those that are used, the products, and the residuals."""
+        terms, ridge = self._select(targets, _Search(torch.zeros_like(self.values[0], dtype=torch.bool), inflation))
+        used = {*terms.lines, *terms.curves, *itertools.chain(*terms.products)}
+        return sorted(used), terms.products, targets if ridge is None else targets - ridge.fitted()
+
     def _select(self, targets: Tensor, search: _Search) -> tuple[_Terms, _Ridge | None]:
         terms = _Terms()
         ridge = None
         relevance = targets.new_zeros(len(search.excluded))
         for step in range(_ROUNDS):
             size = len(terms)
-            for residual in _leading_components(targets if ridge is None else targets - ridge.fitted()):
+            for residual in leading_components(targets if ridge is None else targets - ridge.fitted()):
                 relevance = relevance.maximum(self._add_lines(terms, residual, search))
                 if step or not terms:  # lines get a round to themselves, or each would bring a needless curve
                     relevance = relevance.maximum(self._add_curves(terms, residual, search))
@@ -198,7 +205,7 @@ def _best(scores: Tensor, count: int, level: float) -> list[int]:
     return top.indices[top.values > level].tolist()
 
 
-def _leading_components(residuals: Tensor) -> Tensor:
+def leading_components(residuals: Tensor) -> Tensor:
     """Return standardised principal components, one in each row."""
     _, axes = torch.linalg.eigh(residuals.T @ residuals)
     return standardised(residuals @ axes[:, -_COMPONENTS:]).T

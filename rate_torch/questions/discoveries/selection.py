@@ -1,9 +1,9 @@
 """Choosing the sets to report."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
-S = TypeVar("S", tuple[int, ...], tuple[str, ...])
+S = TypeVar("S", bound=tuple[Hashable, ...])
 
 
 def focused_bh(p_values: Mapping[S, float], fdr: float, n_tests: int) -> list[S]:

@@ -49,7 +49,8 @@ class SetTest:
         self.has_classes = self.y.shape[1] > 1 and bool(
             (self.y.sum(1) == 1).all() and (self.y * (1 - self.y) == 0).all()
         )
-        self.regression = ConditionalMean(columns, evenly(len(X), MOST_FITTED_ROWS).to(X.device))
+        n_fitted = MOST_FITTED_ROWS if len(explainers) == 1 else MOST_FITTED_ROWS // 2  # each costs a pass per model
+        self.regression = ConditionalMean(columns, evenly(len(X), n_fitted).to(X.device))
         f = torch.stack([model(X)[0] for model in self.models])
         self.f_scale = torch.ones_like(self.y[0])
         if not self.has_classes:  # outputs in different units get equal weight

@@ -1,13 +1,14 @@
 """The sets of features to test: each leading feature alone, then with ever more of those that it depends on."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from rate_torch.core.sample import evenly
 from rate_torch.linalg.association import average_linkage
-from rate_torch.linalg.design import standardised
 from rate_torch.linalg.sets import Sets
-from rate_torch.questions.discoveries.columns import CodedColumns
+from rate_torch.questions.discoveries.columns import CodedColumns, rank_forms
 
 #: Features are joined while their average dependence is above this, and above so many standard errors.
 _LEAST_DEPENDENCE, _STANDARD_ERRORS = 0.25, 4
@@ -24,13 +25,14 @@ _CELLS = 2**24
 Node = tuple[int, ...]
 
 
-def candidate_sets(columns: CodedColumns, leaders: Tensor) -> list[Node]:
-    """Return nested sets, each after all those within it, by average linkage. Each holds a leader."""
-    nodes = [(j,) for j in leaders.tolist()]
+def candidate_sets(columns: CodedColumns, leaders: Tensor, given: Sequence[int]) -> list[Node]:
+    """Return nested sets, by average linkage, the narrower first. Each holds a leader, and no ``given``."""
+    nodes: list[Node] = [(j,) for j in leaders.tolist()]
     ranks = columns.ranks[evenly(len(columns.ranks), max(_CELLS // columns.ranks.shape[1], 256))]
     least = max(_LEAST_DEPENDENCE, _STANDARD_ERRORS / len(ranks) ** 0.5)
     everything = torch.arange(columns.sets.count)
-    closeness = _dependence(ranks, columns.sets, leaders, everything).amax(0) if nodes else everything
+    closeness = _dependence(ranks, columns.sets, leaders, everything).amax(0) if nodes else 0 * everything
+    closeness[list(given)] = 0
     neighbours = closeness.index_fill(0, leaders, 0).topk(min(_MOST_NEIGHBOURS, len(everything)))
     members = torch.cat([leaders, neighbours.indices[neighbours.values > least]])
     if len(members) < 2:
@@ -50,16 +52,12 @@ def candidate_sets(columns: CodedColumns, leaders: Tensor) -> list[Node]:
 
 
 def _dependence(ranks: Tensor, sets: Sets, first: Tensor, second: Tensor) -> Tensor:
-    """Return the largest correlation between two features' ranks, or their distances from the middle rank.
-
-    The distances show a square or a product, which ranks alone miss.
-    """
+    """Return the largest correlation between any forms of two features."""
     forms, owners = [], []
     for features in (first, second):
         place = torch.full((sets.count,), -1).index_copy_(0, features, torch.arange(len(features))).to(ranks.device)
         own = sets.where(place[sets.owner] >= 0)
-        chosen = ranks[:, own.column]
-        forms.append(standardised(torch.cat([chosen, (chosen - 0.5).abs()], 1)))
+        forms.append(rank_forms(ranks[:, own.column]))
         owners.append(place[own.owner].repeat(2))
     by_row = ranks.new_zeros(len(first), forms[1].shape[1])
     for block, owner in zip(forms[0].split(256, 1), owners[0].split(256), strict=True):

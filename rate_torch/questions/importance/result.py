@@ -1,6 +1,7 @@
 """The result of a ranking."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from rate_torch._base.storage import replacing
 from rate_torch.core.adaptive.method import AdaptiveMethod
 from rate_torch.linalg.intervals import Z95
+from rate_torch.questions.attributions.result import Attributions
+from rate_torch.questions.curves.result import Curve
+from rate_torch.questions.discoveries.result import Discoveries
+from rate_torch.questions.pairs.result import Pairs
 from rate_torch.questions.result import SHOWN, Result, per_pixel, place_of
 from rate_torch.views.narrative import Narrative
 from rate_torch.views.text import Line, ranking
@@ -122,6 +126,11 @@ class RateResult(Result):
         return 1 / int(self.scored.sum())
 
     @property
+    def drawn_threshold(self) -> float | None:
+        """The line that plots draw: 1/p for the paper's method, whose rule it is, and otherwise None."""
+        return None if self.method == AdaptiveMethod.name else self.threshold
+
+    @property
     def selected(self) -> Tensor:
         """The paper's rule, RATE > 1/p. It controls no error rate."""
         return self.rate > self.threshold
@@ -177,7 +186,7 @@ class RateResult(Result):
         """Draw the k most important features' RATE and reliance, with a cluster as one, and return the axes."""
         from rate_torch.views.bars import plot_bars
 
-        return plot_bars(self.lines(k), self.threshold, len(self.names), ax)
+        return plot_bars(self.lines(k), self.drawn_threshold, len(self.names), ax)
 
     def lines(self, k: int) -> list[Line]:
         """Return the k first lines of the ranking as it is shown: each a feature, or a cluster with its features."""
@@ -207,8 +216,11 @@ class RateResult(Result):
 
         return plot_effects(self.effects(k, output), ax)
 
-    def effects(self, k: int = 15, output: int | None = None) -> "pd.DataFrame":
-        """Return the linear effects of k columns: the leading features' first, and within a group the clearest."""
+    def effects(self, k: int = 15, output: int | None = None, *, straight_only: bool = False) -> "pd.DataFrame":
+        """Return the linear effects of k columns: the leading features' first, and within a group the clearest.
+
+        ``straight_only`` leaves out the features that are known to be curved.
+        """
         import pandas as pd
 
         mean, sd = (
@@ -216,7 +228,10 @@ class RateResult(Result):
             for values in (self.effect_size, self.effect_sd)
         )
         order: list[int] = []
+        bent = {*self.nonlinear} if straight_only else ()
         for feature in self._order()[: min(k, int(self.scored.sum()))].tolist():
+            if self.names[feature] in bent:
+                continue
             members = self.membership[1, self.membership[0] == feature]
             order += members[(mean / sd)[members].nan_to_num().abs().argsort(descending=True)][:3].tolist()
         order = [j for j in dict.fromkeys(order) if sd[j] > 0][:k]
@@ -229,16 +244,31 @@ class RateResult(Result):
         """Draw RATE along the genome. ``positions`` is indexed by feature, with ``chromosome`` and ``position``."""
         from rate_torch.views.manhattan import plot_manhattan
 
-        return plot_manhattan(self.to_frame().join(positions, on="feature"), self.threshold, ax)
+        return plot_manhattan(self.to_frame().join(positions, on="feature"), self.drawn_threshold, ax)
 
     def to_html(
-        self, path: str | Path, *, positions: "pd.DataFrame | None" = None, run: Narrative | None = None
+        self,
+        path: str | Path,
+        *,
+        discoveries: Discoveries | None = None,
+        curves: Sequence[Curve] = (),
+        pairs: Pairs | None = None,
+        attributions: Attributions | None = None,
+        positions: "pd.DataFrame | None" = None,
+        run: Narrative | None = None,
+        figures: str | Path | None = None,
     ) -> None:
-        """Write a self-contained report. ``positions`` adds a Manhattan plot, and ``run`` the story of the fit."""
-        from rate_torch.reports.importance import importance_report
+        """Write a self-contained report of the ranking, and of whichever other results are given.
 
-        with replacing(path) as partial:
-            partial.write_text(importance_report(self, positions, run), encoding="utf-8")
+        ``positions`` adds a Manhattan plot, and ``run`` the story of the fit. With ``figures``, each figure is also
+        saved in that folder as SVG.
+        """
+        from rate_torch.reports.importance import ImportanceReport
+
+        curves = [curves] if isinstance(curves, Curve) else curves
+        ImportanceReport(self, run or Narrative(), discoveries, curves, pairs, attributions, positions).write(
+            path, figures
+        )
 
     def plot_image(self, output: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw :meth:`importance_map` over the mean image, and return the axes."""

@@ -31,13 +31,14 @@ _SLIGHT = 0.01
 _DRAWN = 24
 
 
-def interactions(explainer: Explainer, progress: Progress) -> Pairs:
+def interactions(explainer: Explainer, progress: Progress, among: Tensor | None = None, most: int = _PRECISE) -> Pairs:
+    """Pair the features ``among``, or those that a screen proposes, on at most so many pairs of rows."""
     names = explainer.features.names
     if len(names) < 2:
         raise ValueError("A pair takes two features, and X has one. If it is a group, leave groups= out.")
-    X = explainer.held_rows(_PRECISE)
+    X = explainer.held_rows(most)
     survey = _Survey(explainer, X)
-    pairs = torch.combinations(survey.candidates().sort().values)
+    pairs = torch.combinations((survey.candidates() if among is None else among).sort().values)
     if len(pairs) > _REPORTED:
         strengths = torch.stack([survey.differences(pair, _SCREEN).square().sum() for pair in pairs.tolist()])
         pairs = pairs[strengths.topk(_REPORTED).indices.cpu()]
@@ -48,7 +49,7 @@ def interactions(explainer: Explainer, progress: Progress) -> Pairs:
     for place, i in enumerate(order):
         pair = pairs[i].tolist()
         is_strong = place < _STRONGEST and strengths[i] > _SLIGHT * strengths.max()
-        estimates[i] = survey.estimate(pair, survey.differences(pair, _PRECISE) if is_strong else differences[i])
+        estimates[i] = survey.estimate(pair, survey.differences(pair, most) if is_strong else differences[i])
         progress((place + 1) / len(pairs))
     shares = with_interval(*estimates.T) / survey.variance
     ranking = shares[:, 0].argsort(descending=True, stable=True)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_SLIGHT = 1e-3
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Pairs(Result):
     """The strongest pairs of features, strongest first.
@@ -38,6 +41,11 @@ class Pairs(Result):
         first, second = (pd.Series([self.names[j] for j in side], dtype=str) for side in self.members.T.tolist())
         figures = {name: getattr(self, name).numpy() for name in ("strength", "lower", "upper")}
         return pd.DataFrame({"first": first, "second": second} | figures)
+
+    def clear(self) -> "Pairs":
+        """Return the pairs whose interval lies above a thousandth of the variance."""
+        kept = self.lower > _SLIGHT
+        return Pairs(self.names, self.members[kept], self.strength[kept], self.lower[kept], self.upper[kept])
 
     def plot(self, k: int = 8, *, ax: "Axes | None" = None) -> "Axes":
         """Draw a heat map among the k features of the strongest pairs, and return the axes."""

@@ -1,0 +1,85 @@
+"""What ``fit`` works on: a study on its device, with its rows in folds."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rate_torch.core.sample import evenly
+from rate_torch.inputs.features import Naming
+from rate_torch.io.study import Study
+from rate_torch.models.screening import ColumnScreen, Screened
+
+N_FOLDS = 5
+
+#: The group of inputs that holds the covariates, in a model that cannot adjust for them otherwise.
+COVARIATES = "(covariates)"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """``fold`` numbers each row's fold. The number N_FOLDS stands for no fold, and so for training on all rows."""
+
+    study: Study
+    y: Tensor
+    covariates: Tensor | None
+    subject: Tensor
+    fold: Tensor
+    seed: int
+
+    @classmethod
+    def of(cls, study: Study, covariates: Tensor | None, seed: int) -> "Problem":
+        """Deal the subjects out to the folds in turn. Sorting them by class first puts each class in every fold."""
+        y = study.y
+        subject = torch.arange(len(y)) if study.subjects is None else study.subjects
+        order = torch.randperm(int(subject.max()) + 1, generator=torch.Generator().manual_seed(seed))
+        if study.classes:
+            order = order[torch.zeros_like(order).scatter_reduce_(0, subject, y, "amax")[order].argsort(stable=True)]
+        device = study.X.device
+        fold = order.argsort()[subject] % N_FOLDS
+        return cls(study, y.to(device), covariates, subject.to(device), fold.to(device), seed)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.study.classes)
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The features, followed by any covariates."""
+        X = self.study.X[:, :]
+        return X if self.covariates is None else torch.cat([X, self.covariates], 1)
+
+    @property
+    def covariate_columns(self) -> range:
+        width = self.study.X.shape[1]
+        return range(width, width + (0 if self.covariates is None else self.covariates.shape[1]))
+
+    def naming(self, *, with_covariates: bool) -> Naming:
+        added = [f"(covariate {j + 1})" for j in range(len(self.covariate_columns) * with_covariates)]
+        return Naming([*self.study.names, *added], self.study.groups | ({COVARIATES: added} if added else {}))
+
+    def screened(self, fold: int) -> Screened:
+        """Return the columns of the inputs that the rows outside a fold point to."""
+        return self._screened[fold]
+
+    @cached_property
+    def _screened(self) -> list[Screened]:
+        screen = ColumnScreen(self.inputs, self.y, self.n_classes > 2)
+        return [screen.of_rows(self.fold != fold) for fold in range(N_FOLDS + 1)]
+
+    def training(self, fold: int, most: int = sys.maxsize) -> Tensor:
+        rows = (self.fold != fold).nonzero()[:, 0]
+        return rows[evenly(len(rows), most)]
+
+    def held_out(self, n_folds: int) -> list[Tensor]:
+        return [(self.fold == fold).nonzero()[:, 0] for fold in range(n_folds)]
+
+    def covariates_at(self, rows: Tensor) -> Tensor | None:
+        return None if self.covariates is None else self.covariates[rows]
+
+    def outcomes(self, rows: Tensor) -> Tensor:
+        """Return y on the scale of predictions: with more than two classes, an indicator for each."""
+        return (functional.one_hot(self.y[rows], self.n_classes) if self.n_classes > 2 else self.y[rows]).double()
