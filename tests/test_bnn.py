@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import rate_torch as rt
 from rate_torch.callbacks import RATECallback
-from rate_torch.models import BayesianMLP
-from rate_torch.posteriors import UntrainedError
+from rate_torch.models import BayesianMLP, screen
+from rate_torch.posteriors import PyroModel, UntrainedError
 from tests.problems import normal
 from tests.pyro_models import X, Y
 from tests.training import fit, loader, trainer
@@ -95,3 +95,43 @@ def test_misuse_names_its_cause():
         BayesianMLP(4, "counts")
     with pytest.raises(ValueError, match="has 4 features"):
         fit(BayesianMLP(4), epochs=1).predict(X[:, :3])
+
+
+def test_it_follows_a_sharp_effect_beside_an_outlier():
+    X = torch.stack([torch.randint(24, (1500,)).float(), torch.randn(1500).exp()], 1)
+    f = 3 * torch.isin(X[:, 0], torch.tensor([8, 17])) + X[:, 1].log()
+    X[0, 1] = 1e7
+    model = fit(BayesianMLP(2), data=loader(X[:1000], (f + 0.3 * torch.randn(1500))[:1000], batch_size=100), epochs=40)
+    assert (model.predict(X[1000:]) - f[1000:]).square().mean() < 0.02 * f.var()
+    curve = rt.curve(model, X, 0)
+    assert set(curve.x[curve.mean.topk(2).indices].tolist()) == {8, 17}
+
+
+def test_its_own_posterior_is_that_of_its_model_and_guide():
+    model = fit(BayesianMLP(4), epochs=10)
+    own, pyros = (rt.draw(each, X, n_draws=2000) for each in (model, PyroModel(model.model, model.guide)))
+    assert_close(own.mean(0), pyros.mean(0), atol=0.15 * float(own.std(0).max()), rtol=0)
+    assert_close(own.std(0), pyros.std(0), atol=0, rtol=0.1)
+
+
+def test_it_reads_only_the_screened_columns(tmp_path):
+    X = torch.rand(800, 1500)
+    y = (((X[:, [5, 1200]] - 0.5).norm(dim=1) - 0.35).abs() < 0.1151).long()
+    columns = screen(X, y)
+    assert (set(columns[:2]), len(columns) < 20) == ({5, 1200}, True)
+    model = fit(BayesianMLP(1500, "classification", columns=columns), data=loader(X, y, batch_size=100), epochs=30)
+    result = rt.explain(model, X)
+    assert set(result.top(2)) == {"x5", "x1200"}
+    assert set(result.rate.nonzero()[:, 0].tolist()) <= set(columns)
+
+
+@pytest.mark.parametrize("kind", ["triple", "switch", "classes"])
+def test_the_screen_finds(kind):
+    X = torch.randint(3, (1500, 25)).float() if kind == "triple" else torch.randn(1500, 400)
+    a, b, c = X[:, [3, 11, 20]].T
+    y = {
+        "triple": (a + b + c) % 3 + torch.randn(1500),
+        "switch": torch.where(a > 0, b.square(), c.square()) + torch.randn(1500),
+        "classes": torch.stack([a, b.abs(), -c], 1).argmax(1),
+    }[kind]
+    assert set(screen(X, y, classes=kind == "classes")[:3]) == {3, 11, 20}

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import networkx as nx
 import numpy as np
@@ -18,6 +19,7 @@ from typer.testing import CliRunner
 
 import rate_torch as rt
 from rate_torch.cli import app
+from rate_torch.cli.folder import Folder
 from rate_torch.data import simulate_network
 from rate_torch.models import variance_components
 from tests.problems import curved_problem, normal
@@ -56,6 +58,9 @@ def test_fit_ranks_reports_and_keeps_names_as_text(model):
     ours, linear = map(float, re.search(r"R² on \d+ rows: ([\d.]+), beside ([\d.]+) for a linear", printed).groups())
     assert ours > 0.9 > linear > 0.4
     assert "[bold]年齢" in printed
+    assert printed.startswith("Discoveries: ")
+    assert list(pd.read_csv("out/discoveries.csv")["features"][:2]) == ["'=1+1", "$x^$"]
+    assert {"ranking.svg", "curve_1.svg", "row_3.svg"} <= set(os.listdir("out/report_figures"))
     assert "means nothing" not in printed + report()
     assert "<script>" not in report()
     assert html.escape(NAMES[1]) in report()
@@ -73,6 +78,76 @@ def test_a_model_that_predicts_nothing_says_so_first():
     printed = run("fit data.csv --target noise --out out").stdout
     assert printed.startswith("On held-out rows the model predicts no better than a constant")
     assert report().index("means nothing") < report().index("<h1>")
+    assert pd.read_csv("out/discoveries.csv").empty
+    assert list(pd.read_csv("out/pairs.csv")) == ["first", "second", "strength", "lower", "upper"]
+
+
+def test_the_visits_of_a_subject_stay_in_one_fold():
+    visits = pd.DataFrame(normal(40, 4).numpy(), columns=list("abcy")).rename_axis("subject_id").reset_index()
+    pd.concat([visits] * 6).to_csv("data.csv", index=False)
+    assert "means nothing" in run("fit data.csv --target y --out out").stdout
+
+
+def test_a_class_of_one_row_is_refused_before_training():
+    TABLE.assign(y=["case"] + ["control"] * 259).to_csv("data.csv", index=False)
+    assert "'case' of 'y' has only 1 row" in run("fit data.csv --target y --out out", 1).stderr
+
+
+def test_a_pair_among_hundreds_of_columns():
+    table = pd.DataFrame(normal(500, 600).numpy()).add_prefix("x")
+    table.assign(y=table["x17"] * table["x400"] > 0).to_parquet("data.parquet")
+    printed = run("fit data.parquet --target y --out out").stdout
+    assert set(ranking()["feature"][:2]) == set(pd.read_csv("out/discoveries.csv")["features"]) == {"x17", "x400"}
+    assert set(pd.read_csv("out/pairs.csv").iloc[0, :2]) == {"x17", "x400"}
+    assert float(re.search(r"AUC: ([\d.]+\d)", printed)[1]) > 0.97
+
+
+def test_many_small_effects_choose_the_kernel_model():
+    X = normal(200, 150)
+    pd.DataFrame(X.numpy()).add_prefix("x").assign(y=X.sum(1)).to_csv("data.csv", index=False)
+    assert "kernel ridge regression, because it predicted" in run("fit data.csv --target y --out out").stdout
+
+
+def test_the_bikes_have_two_peaks_and_their_pair(real_data):
+    pd.read_csv(real_data / "bikeshare/bikeshare.csv.gz").sample(3000, random_state=1).to_csv("data.csv", index=False)
+    printed = run("fit data.csv --target bikers --out out").stdout
+    ours, boosting = map(float, re.search(r"rows: ([\d.]+), .* ([\d.]+) for gradient boosting", printed).groups())
+    assert ours > boosting - 0.02 > 0.9
+    assert set(pd.read_csv("out/pairs.csv").iloc[0, :2]) == {"hr", "workingday"}
+    headings = re.findall("<h2>(.*?)</h2>", report())
+    assert [heading.split()[-1] for heading in headings[:5]] == ["found", "matters", "do", "together", "predictions"]
+
+
+def test_gaps_in_a_cause_make_no_edge_between_its_neighbours():
+    a, b, c = normal(600, 3).cumsum(1).T.numpy()
+    pd.DataFrame({"a\x07": a, "b": np.where(np.arange(600) % 3, b, np.nan), "c": c}).to_csv("nodes.csv", index=False)
+    assert "Dropped 200 of 600 rows" in run("network nodes.csv --scans 50 --out out").stdout
+    assert set(nx.read_graphml("out/network.graphml").edges) == {("a\\x07", "b"), ("b", "c")}
+
+
+def test_a_run_that_finishes_second_keeps_its_results_aside(tmp_path):
+    first, second = (Folder(tmp_path / "out", ["a.csv"], force=False) for _ in range(2))
+    with first.writing() as staging:
+        (staging / "a.csv").write_text("first")
+    with pytest.raises(ValueError, match="Another run"), second.writing() as staging:
+        (staging / "a.csv").write_text("second")
+    assert [path.read_text() for path in sorted(tmp_path.glob("out/**/a.csv"))] == ["first", "second"]
+
+
+def test_the_next_run_clears_what_a_killed_one_left(tmp_path):
+    code = "import os, pathlib, rate_torch.cli.folder as f\n"
+    code += "with f.Folder(pathlib.Path('out'), ['a'], False).writing(): os._exit(1)"
+    subprocess.run([sys.executable, "-c", code], check=False)
+    assert len(os.listdir("out")) == 1
+    with Folder(tmp_path / "out", ["a"], force=False).writing() as staging:
+        (staging / "a").touch()
+    assert os.listdir("out") == ["a"]
+
+
+def test_a_legacy_encoding_does_not_end_the_run():
+    np.save("draws.npy", TABLE["y"].to_numpy() + normal(50, 260).numpy())
+    done = CliRunner(charset="cp1252").invoke(app, ["score", "data.csv", "draws.npy", "--exclude", "y", "--out", "out"])
+    assert (done.exit_code, "\\u5e74" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("model", ["bkrr", "bnn"])
@@ -174,7 +249,7 @@ def test_the_report_fits_a_phone_in_a_real_browser(tmp_path):
         ["chromium", *flags, (tmp_path / "out/probe.html").as_uri()], capture_output=True, text=True, timeout=90
     )
     page = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dumped.stdout, re.DOTALL)[1]))
-    assert (page["width"] <= 360, page["scripts"], page["pictures"]) == (True, 0, [True, True])
+    assert (page["width"] <= 360, page["scripts"], set(page["pictures"])) == (True, 0, {True})
     assert all(name in page["text"] for name in NAMES)
     assert not re.search(r"(src|href)=\"(?!data:)", report())
 

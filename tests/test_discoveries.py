@@ -247,3 +247,10 @@ def test_the_callback_tests_logs_and_stores(tmp_path):
     assert restored.discoveries.sets == expected.sets
     with pytest.raises(ValueError, match="trained on"):
         run.test(module, loader(X[:100], y[:100]), verbose=False)
+
+
+def test_a_feature_that_others_determine_is_no_discovery_on_its_own():
+    weekday, hour = torch.randint(7, (3000,)).float(), torch.randint(24, (3000,)).float()
+    X = torch.stack([weekday, hour, (weekday % 6 == 0).float()], 1)
+    result = found(lambda x: (1 - 2 * x[:, 2]) * x[:, 1].sin(), X, (1 - 2 * X[:, 2]) * hour.sin() + torch.randn(3000))
+    assert sorted(map(sorted, result.sets)) == [["x0", "x2"], ["x1"]]

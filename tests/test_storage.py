@@ -49,6 +49,27 @@ def test_a_cut_off_newer_or_foreign_file_is_refused(result, tmp_path):
         rt.RateResult.load(path)
 
 
+def test_a_damaged_file_is_refused(result, tmp_path):
+    result.save(tmp_path / "whole")
+    whole = (tmp_path / "whole").read_bytes()
+    old = (STORED / "result_1.safetensors").read_bytes()
+    damaged = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(9, len(whole), 23)]
+    for content in [*damaged, old[:-200] + b"\xff" * 200]:
+        (tmp_path / "damaged").write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            rt.RateResult.load(tmp_path / "damaged")
+
+
+def test_a_network_of_format_1_predicts_as_it_did(tmp_path):
+    x = torch.tensor([[0.0, 0, 0, 0], [1, -1, 0.5, 2], [-3, 2, 1, 0]])
+    model = BayesianMLP.load_from_checkpoint(STORED / "checkpoint_1.ckpt", weights_only=True)
+    assert_allclose(model(x).detach(), [0.09751477, 0.62363708, -1.99388242], rtol=1e-5)
+    assert_allclose(model.predict(x), [0.09708667, 0.62625039, -1.99550962], rtol=1e-5)
+    again = BayesianMLP(4, hidden=[4])
+    again.load_state_dict(model.state_dict())
+    assert again(x).equal(model(x))
+
+
 def test_a_result_of_format_1_opens():
     result = rt.RateResult.load(STORED / "result_1.safetensors")
     expected = pd.read_csv(STORED / "result_1.csv", index_col=0, keep_default_na=False)

@@ -4,13 +4,14 @@ import gzip
 import io
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
 
-from rate_torch.io import sheets
+from rate_torch.io import encoding, sheets
 from rate_torch.io.draws import read_draws
 from rate_torch.io.study import StudyRequest, load_study
 from tests.problems import normal
@@ -86,7 +87,105 @@ def test_other_spellings_of_numbers(cells, expected, tmp_path):
 
 def test_points_group_thousands_beside_decimal_commas(tmp_path):
     content = TABLE.assign(dose=["1.234", "12"] * 15).to_csv(index=False, sep=";", decimal=",")
-    assert_allclose(load(tmp_path, content).X[:2, 0], [1234, 12])
+    study = load(tmp_path, content)
+    assert_allclose(study.X[:2, 0], [1234, 12])
+    assert study.notes[0] == "Read 1.234 as 1234 in dose, because body mass has decimal commas."
+
+
+@pytest.mark.parametrize("labels", [["1,2", "North"], ["1,2", "1,3"], ["1,2", "1,2,3", "1,2", "none"] * 5])
+def test_a_label_with_a_comma_rescales_no_other_column(labels, tmp_path):
+    table = TABLE.assign(dose=["1.234", "5.670"] * 15, site=(labels * 15)[:30])
+    table[["body mass", "Outcome"]] += 1e-5
+    assert_allclose(load(tmp_path, table.to_csv(index=False)).X[:2, 0], [1.234, 5.67])
+
+
+DAYS = pd.Series(pd.date_range("2020-01-05", periods=30, freq="17D"))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%Y-%m-%dT00:00:00Z",
+        "xlsx",
+        "parquet",
+    ],
+)
+def test_dates_are_features_in_years(form, tmp_path):
+    if "%" in form:
+        study = load(tmp_path, TABLE.assign(dose=DAYS.dt.strftime(form)).to_csv(index=False))
+    else:
+        table = TABLE.assign(dose=DAYS)
+        study = load(tmp_path, saved(table.to_excel if form == "xlsx" else table.to_parquet, index=False), f"a.{form}")
+    assert_allclose(study.X[:, 0], 2020 + (4 + 17 * np.arange(30)) / 365.25, atol=0.003, rtol=0)
+    assert "Read as dates, in years: dose." in study.notes
+
+
+@pytest.mark.parametrize("cells", [["8:30", "14:15:00"], ["8:30 am", "2:15 PM"]])
+def test_times_are_features_in_hours(cells, tmp_path):
+    assert_allclose(load(tmp_path, TABLE.assign(dose=cells * 15).to_csv(index=False)).X[:2, 0], [8.5, 14.25])
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [
+        (["+", "-"], ["dose=+", "dose=-"]),
+        (["x", ""], ["dose=(missing)", "dose=x"]),
+        (["1", ""], ["dose", "dose (missing)"]),
+        (["02134", "60601"], ["dose=02134", "dose=60601"]),
+    ],
+)
+def test_signs_ticks_and_codes_are_features(cells, names, tmp_path):
+    study = load(tmp_path, TABLE.assign(dose=cells * 15).to_csv(index=False))
+    assert study.groups["dose"] == names
+    assert study.X[0, :2].tolist() != study.X[1, :2].tolist()
+
+
+def test_a_minus_is_a_class_beside_a_plus(tmp_path):
+    study = load(tmp_path, TABLE.assign(Outcome=["-", "+", "++"] * 10).to_csv(index=False))
+    assert (study.classes, len(study.y)) == (["+", "++", "-"], 30)
+
+
+def test_parquet_keeps_its_categories_and_leaves_excluded_text_unread(tmp_path, monkeypatch):
+    content = saved(TABLE.assign(dose=pd.Categorical([1, 2, 10] * 10), notes="long" * 10_000).to_parquet)
+    monkeypatch.setattr(sheets, "MAX_BYTES", 100_000)
+    assert load(tmp_path, content, "a.parquet", exclude=["Notes"]).groups["dose"] == ["dose=1", "dose=10", "dose=2"]
+    with pytest.raises(ValueError, match="the limit"):
+        load(tmp_path, content, "a.parquet")
+
+
+def test_a_wild_cell_is_brought_in_and_named(tmp_path):
+    study = load(tmp_path, with_cell("body mass", 9999), to_predict=True)
+    assert study.X[7, 1] == TABLE["body mass"].drop(7).max()
+    assert any("body mass = 9999 in row 9" in note for note in study.notes)
+    assert load(tmp_path, with_cell("body mass", 9999)).X[7, 1] == 9999
+
+
+def test_an_id_that_repeats_names_subjects_or_is_a_category(tmp_path):
+    table = TABLE.assign(patient=np.arange(30) // 2, ward_id=np.arange(30) % 3, cage=np.arange(30) % 10)
+    study = load(tmp_path, table.to_csv(index=False), to_predict=True)
+    assert study.subjects.tolist() == table["patient"].tolist()
+    assert ("ward_id" in study.groups, "patient" in study.names, "cage" in study.names) == (True, False, True)
+    study = load(tmp_path, table.to_csv(index=False), to_predict=True, subject="Cage")
+    assert (study.subjects.tolist(), "cage" in study.names) == (table["cage"].tolist(), False)
+
+
+def test_a_large_table_of_small_numbers_takes_a_byte_a_cell(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "_LARGE", 10)
+    table = pd.DataFrame(np.arange(90).reshape(30, 3) % 4, columns=["a", "b", "outcome"])
+    assert load(tmp_path, table.to_csv(index=False)).X.equal(torch.tensor(table[["a", "b"]].to_numpy(np.int8)))
+
+
+def with_far_cell():
+    book = openpyxl.load_workbook(io.BytesIO(FORMS["book.xlsx"]))
+    book.active["ZZ50000"] = "x"
+    return saved(book.save)
 
 
 def with_cell(column, value):
@@ -105,6 +204,17 @@ def with_cell(column, value):
         ("a.csv", TABLE.assign(dose="12%").to_csv(index=False), "'12%' in row 2"),
         ("a.csv", TABLE.assign(dose=["1,234", "12"] * 15).to_csv(index=False), "decimal comma or a thousands"),
         ("a.csv", CLEAN + "1,2,Total,3", "Row 32 .* summary"),
+        ("a.csv", CLEAN + "1,2,Total (n=30),3", "Row 32 .* summary"),
+        ("a.csv", TABLE.assign(dose=1, Outcome=2).to_csv(index=False) + "30,0,,60", "sums of the rows above"),
+        ("a.csv", CLEAN.replace("\n", "\nmg,kg,,score\n", 1), "row 2 .* holds the units"),
+        ("a.csv", TABLE.assign(dose=[f"{i}.5 mg" for i in range(30)]).to_csv(index=False), "units in the header"),
+        ("a.tsv", TABLE.assign(z=["a"] * 9 + ["Q"] * 21).to_csv(sep="\t").replace("Q", '"b', 1), "quote in row 11"),
+        ("a.csv", TABLE.assign(dose=["01/02/2024", "03/04/2024"] * 15).to_csv(), "day or the month first"),
+        ("a.csv", TABLE.assign(dose=[*DAYS[1:].astype(str), "soon"]).to_csv(), "'soon' in row 31 .* no date"),
+        ("a.csv", "1," * 300_000, "the limit is 250,000"),
+        ("a.csv", "a" * 9_000_000, "over 8 MB"),
+        ("a.csv", CLEAN + "a" * 9_000_000, "over 8 MB"),
+        ("a.xlsx", with_far_cell(), "ZZ50000"),
         ("a.csv", CLEAN[:-20], "Row 31 .* cut off"),
         ("a.csv", CLEAN.replace("body mass", "dose"), "several columns named 'dose'"),
         ("a.csv", CLEAN.replace("Outcome", "result"), "--target 'outcome' matches no"),
@@ -224,3 +334,28 @@ def test_bad_files_of_draws_name_their_cause(tmp_path):
         with pytest.raises(ValueError, match=cause):
             read_draws(tmp_path / name, 12)
     assert read_draws(tmp_path / "two.safetensors", 12, "f")[0].equal(DRAWS)
+
+
+def test_draws_are_reordered_only_by_ids_that_match(tmp_path):
+    ids = [f"P{i:02}" for i in (5, 3, 11, 0, 1, 2, 4, 10, 9, 8, 7, 6)]
+    for header in (ids, [int(name[1:]) + 100 for name in ids]):
+        pd.DataFrame(DRAWS.numpy(), columns=header).to_csv(tmp_path / "draws.csv", index=False)
+        torch.testing.assert_close(read_draws(tmp_path / "draws.csv", 12)[0], DRAWS)
+        backwards = pd.Series(header[::-1]).astype(str)
+        torch.testing.assert_close(read_draws(tmp_path / "draws.csv", 12, None, [backwards])[0], DRAWS.flip(1))
+
+
+def test_stan_s_warm_up_matrices_and_log_likelihood(tmp_path):
+    def chain(name):
+        columns = {f"{name}.{i + 1}.{c + 1}": (c + 1) * DRAWS[:, i] for c in range(2) for i in range(12)}
+        columns |= {f"log_lik.{i + 1}": -DRAWS[:, i] for i in range(12)}
+        header, *rows = pd.DataFrame({"lp__": -1.5} | columns).to_csv(index=False).splitlines(keepends=True)
+        return "# save_warmup = 1\n" + header + "".join(rows[:2]) + "# Adaptation terminated\n" + "".join(rows[2:])
+
+    (tmp_path / "stan.csv").write_text(2 * chain("mu"))
+    draws, notes = read_draws(tmp_path / "stan.csv", 12)
+    torch.testing.assert_close(draws, torch.stack([DRAWS[2:], 2 * DRAWS[2:]], 2).repeat(2, 1, 1))
+    assert notes == ["Skipped 4 warm-up rows of stan.csv.", "Took the variable mu of stan.csv for f."]
+    (tmp_path / "stan.csv").write_text(chain("y_rep"))
+    with pytest.raises(ValueError, match="log likelihood"):
+        read_draws(tmp_path / "stan.csv", 12)

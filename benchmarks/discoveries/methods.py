@@ -11,10 +11,12 @@ import torch
 from sklearn.model_selection import KFold
 from sklearn.neural_network import MLPRegressor
 from torch import nn
-from typer.testing import CliRunner
 
 import rate_torch as rt
-from rate_torch.cli import app
+from rate_torch.cli.workflow.findings import discoveries_by_fold
+from rate_torch.cli.workflow.models import Networks
+from rate_torch.cli.workflow.problem import Problem
+from rate_torch.io.study import StudyRequest, load_study
 from rate_torch.posteriors import MCDropout
 
 LEVELS = (0.1, 0.05)
@@ -42,12 +44,12 @@ def function(study):
 
 
 def command(study):
+    """The steps of ``rate-torch fit`` from the file to its discoveries, on the first 1,000 rows."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        pd.DataFrame(study.X.numpy()).add_prefix("x").assign(y=study.y).to_parquet(folder / "data.parquet")
-        run = CliRunner().invoke(app, ["fit", str(folder / "data.parquet"), "--target", "y", "--out", name])
-        assert run.exit_code == 0, run.output
-        return _by_level(rt.Discoveries.load(folder / "discoveries.safetensors"))
+        path = Path(name, "data.parquet")
+        pd.DataFrame(study.X.numpy()).add_prefix("x").assign(y=study.y).head(1000).to_parquet(path)
+        problem = Problem.of(load_study(StudyRequest(path, "y", to_predict=True)), None, seed=0)
+    return _by_level(discoveries_by_fold(Networks(problem, lambda _: None), max(LEVELS), lambda _: None))
 
 
 def _by_level(found):

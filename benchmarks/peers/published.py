@@ -18,8 +18,8 @@ _SYN = {
 def _syn(number, first, second=None):
     """With a second part, the sign of x₁₁ switches between the two."""
 
-    def make():
-        X = torch.randn(2000, 50)
+    def make(p=50):
+        X = torch.randn(2000, p)
         logit, causal = _SYN[first]
         if second is None:
             return classification(X, -logit(X.T), causal)
@@ -38,23 +38,23 @@ def _saddle(a, b):
     return (a - 0.5) * (0.5 - b)
 
 
-def ring():
-    X = torch.rand(833, 32)
+def ring(p=32):
+    X = torch.rand(833, p)
     return marked(X, (_off_the_ring(X) <= 0.1151).long(), range(2), 2)
 
 
-def xor():
-    X = torch.rand(833, 32)
+def xor(p=32):
+    X = torch.rand(833, p)
     return marked(X, (_saddle(X[:, 0], X[:, 1]) >= 0).long(), range(2), 2)
 
 
-def ring_xor():
-    X = torch.rand(833, 32)
+def ring_xor(p=32):
+    X = torch.rand(833, p)
     return marked(X, ((_off_the_ring(X) <= 0.0704) | (_saddle(X[:, 2], X[:, 3]) >= 0.0337)).long(), range(4), 2)
 
 
-def ring_xor_sum():
-    X = torch.rand(833, 32)
+def ring_xor_sum(p=32):
+    X = torch.rand(833, p)
     large_sum = X[:, 4] + X[:, 5] + 0.2 * torch.randn(833) >= 1.4074
     y = (_off_the_ring(X) <= 0.0479) | (_saddle(X[:, 2], X[:, 3]) >= 0.0598) | large_sum
     return marked(X, y.long(), range(6), 2)

@@ -85,9 +85,9 @@ def fit(
                 top_k = story.top_k_table(*findings.accuracy_by_k(problem, networks), problem)
 
     n_features = len(result.names) - len(result.nullified)
+    size = f"{n_features:,} features in {len(problem.y):,} rows"
     summary = [
-        f"Explained {study.target} from {n_features:,} features in {len(problem.y):,} rows.",
-        story.scale(problem, choice),
+        f"Explained {study.target} from {size}. {story.scale(problem, choice)}",
         f"Model: {choice.fits.title}, because {choice.reason}.",
         *story.accuracy_sentences(accuracy, problem),
     ]

@@ -99,7 +99,7 @@ def _words(text: pd.Series, known: pd.Series) -> pd.Series:
     if is_numeric.mean() > 0.5 and not are_lists:
         stray = known[~is_numeric]
         stray = stray if len(stray) else known[~numeric] if not numeric.all() else known[known.str.contains(",")]
-        units = " If that row holds the units, delete it." * (stray.index[0] == text.index[0] and len(stray) == 1)
+        units = " If that row holds the units, delete it." if list(stray.index) == [text.index[0]] else ""
         raise ValueError(
             f"{cell_named(stray)} is not a plain number, but most of that column looks numeric.{units} Correct or "
             "empty the cell, and keep units in the header. If the column holds categories, name it with --categorical."

@@ -48,6 +48,8 @@ class Scaling:
 
 def standardised(values: Tensor) -> Tensor:
     """Bring each column to mean 0 and sample variance 1, as R's ``scale`` does. Constant columns become 0."""
+    if len(values) < 2 or not values.numel():
+        return torch.zeros_like(values)
     sd = values.std(0).where(values.amax(0) > values.amin(0), torch.inf)
     return (values - values.mean(0)) / sd
 

@@ -99,6 +99,7 @@ class ColumnScreen:
         for residual in leading_components(residuals):
             margins = margins.maximum(self._pair_margins(residual, margins))
             margins = margins.maximum(self._switch_margins(residual, margins, products))
+            margins = margins.maximum(self._subgroup_margins(residual, margins))
             if len(margins) <= _TRIPLE_COLUMNS:
                 margins = margins.maximum(_triple_margins(self._ranks(torch.arange(len(margins))), residual))
         n_clear = min(int((margins >= 0).sum()), _MOST_CLEAR)
@@ -166,6 +167,20 @@ class ColumnScreen:
         effects = _whitened(effects)
         chi2 = torch.cat([product_scores(effects, self._lines(block), target).square().sum(0) for block in self.blocks])
         return chi2_as_z(chi2, chi2.new_tensor(effects.shape[1])) - noise_level(len(margins))
+
+    def _subgroup_margins(self, target: Tensor, margins: Tensor) -> Tensor:
+        """Score each column's line and bend in the upper and in the lower half of each strong column."""
+        top = margins.topk(min(2 * _SWITCHED, len(margins)))
+        is_upper = self._lines(top.indices[top.values >= 0]) > 0
+        halves = torch.cat([is_upper, ~is_upper], 1).float()
+        if not halves.shape[1]:
+            return margins
+        best = []
+        for block in self.blocks:
+            lines = self._lines(block)
+            scores = [product_scores(halves, form, target) for form in (lines, standardised(lines.square()))]
+            best.append(torch.cat(scores).amax(0))
+        return torch.cat(best) - noise_level(halves.shape[1] * len(margins))
 
     def _relatives(self, clear: Tensor) -> Tensor:
         """Return the other columns that the clear ones mostly explain. Any of them may be the true cause."""

@@ -89,24 +89,20 @@ def with_effects(fits: Fits, result: RateResult, discoveries: Discoveries) -> Fi
 
 
 def accuracy_by_k(problem: Problem, networks: Networks) -> tuple[dict[str, float], int]:
-    """Return boosting's score with a fold's own top k features, by k, and the number of rows that were held out."""
-    folds = problem.held_out(1 if len(problem.y) >= 500 else 2)
-    predictions: dict[str, list[Tensor]] = {}
-    for fold, rows in enumerate(folds):
-        result = networks.importance(fold)
-        owner, column = result.membership
-        order = torch.tensor([result.names.index(name) for name in result.top(max(_TOP_K))])
-        given = column.new_tensor(problem.covariate_columns)
-        choices = {
-            f"top {k}": torch.cat([column[torch.isin(owner, order[:k])], given]).unique()
-            for k in _TOP_K
-            if k < len(result.names) - len(result.nullified)
-        }
-        choices["all" if problem.inputs.shape[1] <= BOOSTED_COLUMNS else "screened"] = boosted_columns(problem, fold)
-        for label, columns in choices.items():
-            predictions.setdefault(label, []).append(boosting(problem, fold, columns)(rows))
-    rows = torch.cat(folds)
-    return {label: held_out_score(problem, rows, torch.cat(parts)) for label, parts in predictions.items()}, len(rows)
+    """Return boosting's score in the first fold with only the other folds' top k features, and that fold's size."""
+    (rows,) = problem.held_out(1)
+    result = networks.importance(0)
+    owner, column = result.membership
+    order = torch.tensor([result.names.index(name) for name in result.top(max(_TOP_K))])
+    given = column.new_tensor(problem.covariate_columns)
+    choices = {
+        f"top {k}": torch.cat([column[torch.isin(owner, order[:k])], given]).unique()
+        for k in _TOP_K
+        if k < len(result.names) - len(result.nullified)
+    }
+    choices["all" if problem.inputs.shape[1] <= BOOSTED_COLUMNS else "screened"] = boosted_columns(problem, 0)
+    scores = {label: held_out_score(problem, rows, boosting(problem, 0, kept)(rows)) for label, kept in choices.items()}
+    return scores, len(rows)
 
 
 def _curve(fits: Fits, X: Tensor, name: str, by: str | None = None) -> Curve | None:

@@ -1,6 +1,7 @@
 """A Bayesian multilayer perceptron in Pyro, trained by Lightning."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -20,7 +21,7 @@ from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.summary import Summary
 from rate_torch.models.bnn.either_package import AnyLightningModule
-from rate_torch.models.bnn.network import MeanFieldNetwork, phased_in
+from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in
 from rate_torch.models.bnn.posterior import UNTRAINED, NetworkWeights
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
@@ -157,9 +158,15 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
 
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p, _ in members], "lr": factor * self.learning_rate}
+            for factor, members in itertools.groupby(self.rate_factors().items(), lambda item: item[1])
+        ]
         # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
-        fused = not self.trainer.gradient_clip_val
-        optimizer, schedule = self.optimiser(self.learning_rate, steps if steps > 0 else math.inf, fused=fused)
+        optimizer = torch.optim.Adam(groups, betas=BETAS, fused=not self.trainer.gradient_clip_val)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda t: cosine_decay(t, steps if steps > 0 else math.inf)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _misfit(self, batch: Any) -> Tensor:

@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, distributions, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from rate_torch.linalg.summary import Summary
 from rate_torch.linalg.tolerances import precision
@@ -15,6 +13,9 @@ from rate_torch.models.bnn.encoding import Bumps, Codes, QuantileBins
 from rate_torch.models.bnn.perceptron import Perceptron
 
 Task = Literal["regression", "classification"]
+
+#: Adam's decay rates.
+BETAS = (0.9, 0.99)
 
 _INITIAL_SD = 0.001
 _OPENED_SD = 0.01
@@ -109,14 +110,9 @@ class MeanFieldNetwork(nn.Module):
         self.loc[marked] = _OPENED_SD * torch.randn_like(self.loc[marked])
         self.log_scale[marked] = math.log(_INITIAL_SD)
 
-    def optimiser(self, learning_rate: float, n_steps: float, *, fused: bool = True) -> tuple[Optimizer, LRScheduler]:
-        """Return Adam, and the schedule that takes its rate to zero along a cosine."""
-        groups: list[dict[str, Any]] = [
-            {"params": [self.loc]},
-            {"params": [self.log_scale, self.log_noise], "lr": 3 * learning_rate},
-        ]
-        adam = torch.optim.Adam(groups, learning_rate, betas=(0.9, 0.99), fused=fused)
-        return adam, LambdaLR(adam, lambda t: (1 + math.cos(math.pi * t / n_steps)) / 2)
+    def rate_factors(self) -> dict[nn.Parameter, float]:
+        """Return each parameter's share of the learning rate. The log scales have further to go."""
+        return {self.loc: 1, self.log_scale: 3, self.log_noise: 3}
 
     def has_seen(self, X: Tensor) -> bool:
         """Return whether the rows X have the number and the means of the training rows."""
@@ -149,3 +145,7 @@ class MeanFieldNetwork(nn.Module):
 def phased_in(step: int, n_steps: int) -> float:
     """Return the weight of the KL term. At full weight from the start, it prunes inputs before they are learned."""
     return min((step + 1) / n_steps, 1) ** 2
+
+
+def cosine_decay(step: int, n_steps: float) -> float:
+    return (1 + math.cos(math.pi * step / n_steps)) / 2

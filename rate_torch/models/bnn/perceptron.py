@@ -38,10 +38,11 @@ class Perceptron:
         dense = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(fans)]
         self.shapes = [(widths[0] + 1, (n_codes + 1) * widths[-1]), *dense, (widths[0] * n_embedded, n_codes)]
 
-    def initial_weights(self) -> Tensor:
+    def initial_weights(self, n_open: int | None = None, gain: float = 0.7) -> Tensor:
+        """``n_open`` is the number of inputs that are read at the start, if that is not all."""
         added, *dense, embeddings = self.shapes
-        fan_ins = [added[0], *(rows for rows, _ in dense[1:])]
-        layers = [0.7 * torch.randn(shape) / fan_in**0.5 for shape, fan_in in zip(dense, fan_ins, strict=True)]
+        fan_ins = [n_open or added[0], *(rows for rows, _ in dense[1:])]
+        layers = [gain * torch.randn(shape) / fan_in**0.5 for shape, fan_in in zip(dense, fan_ins, strict=True)]
         layers = [torch.zeros(added), *layers, _INITIAL_EMBEDDING * torch.randn(embeddings)]
         return torch.cat([layer.flatten() for layer in layers])
 

@@ -71,8 +71,7 @@ class SampledValues:
     def _control(self) -> Tensor:
         """Return the typical row's samples less their mean, shape (T, background rows, features, C)."""
         background = self.game.background
-        distances = standardised(background.double()).square().sum(1) if len(background) > 1 else torch.zeros(1)
-        typical = background[distances.argmin()]
+        typical = background[standardised(background.double()).square().sum(1).argmin()]
         samples = self.game.sampled(typical[None], torch.arange(len(background), device=typical.device)[None])[:, 0]
         return samples.sub_(samples.mean(1, keepdim=True))
 

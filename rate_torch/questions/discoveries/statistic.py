@@ -32,6 +32,9 @@ _KNOTS = 5
 #: The error of m is taken to be at most this share of the variance of f − m, and this share of that of the regression.
 _ERROR_OF_RESIDUAL, _ERROR_OF_REGRESSION = 0.05, 0.02
 
+#: The most columns of a feature that are checked for being determined by the others.
+_CHECKED_COLUMNS = 32
+
 #: A set that moves f by less than this share of its variance is not in use.
 _UNUSED = 1e-5
 
@@ -87,9 +90,19 @@ class SetTest:
         predictions, df = self.regression(targets, own, len(fold), design_effect)
         expected = predictions.unflatten(1, (len(self.models), -1))[torch.arange(len(fold)), fold]
         unique = changes - expected
-        explained = float(expected.var(0).sum() / unique.var(0).sum().clamp(min=TINY))
-        allowance = _ERROR_OF_RESIDUAL + df + _ERROR_OF_REGRESSION * explained
-        return self._p_value(unique, expected, allowance) if allowance < 1 else None
+        explained = _explained(expected, unique)
+
+        def allowing(explained: float) -> float | None:
+            allowance = _ERROR_OF_RESIDUAL + df + _ERROR_OF_REGRESSION * explained
+            return self._p_value(unique, expected, allowance) if allowance < 1 else None
+
+        second = allowing(explained)
+        if second is None or second > promising or len(node) > 1:
+            return second
+        # The other features may determine this one, although its part of f is too intricate for the regression.
+        itself = self.regression.values[:, own][:, :_CHECKED_COLUMNS]
+        predicted = self.regression(itself, own, len(self.held_out.X), design_effect)[0][self.regression.fitted]
+        return allowing(max(explained, _explained(predicted, itself - predicted)))
 
     def _donors(self, own: Tensor) -> Tensor:
         """Return the rows at evenly spaced quantiles of the columns' sum, with signs that make them agree."""
@@ -142,6 +155,10 @@ class SetTest:
             f = f.softmax(1).logit(EPS)
         curves = hats(mid_ranks(f).double(), _KNOTS)
         return torch.cat([curves, standardised(f)[:, :, None]], 2).transpose(0, 1)
+
+
+def _explained(fitted: Tensor, left: Tensor) -> float:
+    return float(fitted.var(0).sum() / left.var(0).sum().double().clamp(min=TINY))
 
 
 def _residuals(basis: Tensor, values: Tensor) -> Tensor:
