@@ -71,5 +71,20 @@ def overhead():
     print(f"--help {run(COMMAND, '--help')[0]:.2f} s")
 
 
+def memory():
+    """The peak memory of rate-torch fit on 100 MB of 0, 1 and 2 in a CSV file, beyond that on a tiny table"""
+    random = np.random.default_rng(0)
+    for n, p in ((100, 5), (25_000, 2000), (5000, 10_000)):
+        X = random.integers(3, size=(n, p), dtype=np.uint8)
+        X[:, -1] = (X[:, 0] * X[:, 1] + random.normal(size=n)) > 1
+        text = np.stack([X + ord("0"), np.full_like(X, ord(","))], 2).reshape(n, -1)
+        text[:, -1] = ord("\n")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "data.csv")
+            path.write_bytes(",".join([*(f"x{j}" for j in range(p - 1)), "y\n"]).encode() + text.tobytes())
+            seconds, peak = run(COMMAND, "fit", path, "--target", "y", "--out", folder)
+        print(f"{n:,} × {p:,}: {seconds:.0f} s, peak {peak:.2f} GB", flush=True)
+
+
 if __name__ == "__main__":
-    main(overhead, wide_bed)
+    main(overhead, memory, wide_bed)

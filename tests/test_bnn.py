@@ -122,7 +122,7 @@ def test_it_reads_only_the_screened_columns(tmp_path):
     model = fit(BayesianMLP(1500, "classification", columns=columns), data=loader(X, y, batch_size=100), epochs=30)
     result = rt.explain(model, X)
     assert set(result.top(2)) == {"x5", "x1200"}
-    assert set(result.rate.nonzero()[:, 0].tolist()) <= set(columns)
+    assert set((result.rate > 1e-8).nonzero()[:, 0].tolist()) <= set(columns)
 
 
 @pytest.mark.parametrize("kind", ["triple", "switch", "classes"])

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
 
-from rate_torch.io import encoding, sheets
+from rate_torch.io import encoding, files, parquet
 from rate_torch.io.draws import read_draws
 from rate_torch.io.study import StudyRequest, load_study
 from tests.problems import normal
@@ -154,7 +154,7 @@ def test_a_minus_is_a_class_beside_a_plus(tmp_path):
 
 def test_parquet_keeps_its_categories_and_leaves_excluded_text_unread(tmp_path, monkeypatch):
     content = saved(TABLE.assign(dose=pd.Categorical([1, 2, 10] * 10), notes="long" * 10_000).to_parquet)
-    monkeypatch.setattr(sheets, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(parquet, "MAX_BYTES", 100_000)
     assert load(tmp_path, content, "a.parquet", exclude=["Notes"]).groups["dose"] == ["dose=1", "dose=10", "dose=2"]
     with pytest.raises(ValueError, match="the limit"):
         load(tmp_path, content, "a.parquet")
@@ -239,10 +239,10 @@ def test_bad_files_name_their_cause(name, content, cause, tmp_path):
 
 def test_oversized_files_are_refused_packed_or_not(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(sheets.MAX_BYTES + 1)
+        file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="more than 1,024 MB"):
         load_study(StudyRequest(tmp_path / "huge.csv", "y"))
-    monkeypatch.setattr(sheets, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="the limit"):
         load(tmp_path, gzip.compress(b"1,2\n" * 1000), "bomb.csv.gz")
 

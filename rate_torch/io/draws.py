@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rate_torch._base.arrays import as_tensor
 from rate_torch.io.cells import named_like_an_id, parsed
-from rate_torch.io.sheets import read_text, require_file
+from rate_torch.io.files import read_text, require_file
 from rate_torch.io.tables import find_column, read_table
 
 ARRAYS = (".npy", ".safetensors")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rate_torch.io.sheets import MAX_BYTES, read_text, require_file
+from rate_torch.io.files import MAX_BYTES, read_text, require_file
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,9 @@
-"""Table files as grids of cells: CSV and TSV, gzipped or not, xlsx and Parquet."""
+"""Table files as grids of cells: CSV and TSV, gzipped or not, and xlsx."""
 
 import csv
-import functools
-import gzip
 import io
 import itertools
-import re
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,85 +12,22 @@ import pandas as pd
 import pyarrow
 import pyarrow.compute
 import pyarrow.csv
-import python_calamine
 from numpy.typing import NDArray
 
-#: The most bytes in a table file, packed or unpacked, and in an unpacked workbook.
-MAX_BYTES, MAX_WORKBOOK_BYTES = 2**30, 2**28
+from rate_torch.io.files import read_text
+from rate_torch.io.workbooks import read_workbook
 
-#: The most columns of a table, the most bytes in one line, and the most cells in the rectangle of a sheet.
-MAX_COLUMNS, MAX_LINE_BYTES, MAX_SHEET_CELLS = 250_000, 2**23, 2**24
+#: The most columns of a table, and the most bytes in one line.
+MAX_COLUMNS, MAX_LINE_BYTES = 250_000, 2**23
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 60
 _TEXT = pyarrow.string()
-_BLOCK_BYTES = 2**24
-
-
-def require_file(path: Path, limit: int | None = MAX_BYTES) -> None:
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size == 0:
-        raise ValueError(f"{path} is empty.")
-    if limit is not None:
-        _require_size(path, path.stat().st_size, limit)
-
-
-def _require_size(path: Path, size: int, limit: int) -> None:
-    if size > limit:
-        raise ValueError(
-            f"{path} holds more than {limit // 2**20:,} MB, the limit for its kind of file. Use fewer rows or "
-            "columns, a PLINK .bed file for genotypes, or the Python library."
-        )
-
-
-def read_text(path: Path) -> str:
-    require_file(path)
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            _require_size(path, file.seek(MAX_BYTES + 1) if isinstance(file, gzip.GzipFile) else 0, MAX_BYTES)
-            file.seek(0)
-            text = file.read().decode("utf-8-sig")
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is cut off or is not a gzip file. Copy it again.") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. If it is a table, save it as 'CSV UTF-8' or as .xlsx.") from error
-    if "\0" in text or not text or text.isspace():
-        raise ValueError(f"{path} is empty or is not UTF-8 text. If it is a table, save it as 'CSV UTF-8' or as .xlsx.")
-    return text
-
-
-def read_parquet(path: Path, is_wanted: Callable[[str], bool]) -> pd.DataFrame:
-    """Return the table with its types. A column that is not wanted is not read, and comes back empty."""
-    import pyarrow.parquet
-
-    require_file(path)
-    try:
-        schema = pyarrow.parquet.read_schema(path)
-        wanted = [name for name in schema.names if is_wanted(name)]
-        metadata = pyarrow.parquet.read_metadata(path)
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        chunks = [group.column(j) for group in groups for j in range(group.num_columns)]
-        stored = sum(chunk.total_uncompressed_size for chunk in chunks if is_wanted(chunk.path_in_schema))
-        _require_size(path, max(stored, 4 * metadata.num_rows * len(wanted)), MAX_BYTES)
-        # A text that is repeated in many rows stays one copy.
-        texts = [name for name in wanted if schema.field(name).type in (pyarrow.string(), pyarrow.large_string())]
-        table = pyarrow.parquet.read_pandas(path, wanted, read_dictionary=texts).to_pandas(self_destruct=True)
-    except pyarrow.ArrowException as error:
-        raise ValueError(f"{path} is cut off or is not a Parquet file. ({error})") from error
-    if not isinstance(table.index, pd.RangeIndex) or table.index.name:
-        table = table.reset_index(names=[name or "" for name in table.index.names])
-    texts = [name for name in texts if name in table]
-    counts = (table[name].value_counts() for name in texts)
-    _require_size(path, sum(len(text) * count for each in counts for text, count in each.items()), MAX_BYTES)
-    unread = dict.fromkeys((name for name in schema.names if name not in wanted and name not in table), np.nan)
-    table = table.astype(dict.fromkeys(texts, pd.ArrowDtype(_TEXT))).assign(**unread)
-    return table.set_axis(range(1, len(table) + 1))
 
 
 def read_cells(path: Path) -> pd.DataFrame:
     """Return the cells as stripped text, indexed by their row in the file. Empty rows and columns are left out."""
-    table, rows = _workbook(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
+    table, rows = read_workbook(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
     # In Arrow, because on a wide table pandas takes longer over each column than parsing did.
     columns = table.columns
     del table
@@ -113,47 +44,9 @@ def read_cells(path: Path) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(arrays)), rows[kept], copy=False)
 
 
-def _workbook(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
-    require_file(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _require_size(path, sum(part.file_size for part in archive.infolist()), MAX_WORKBOOK_BYTES)
-            for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
-                _require_compact(archive.read(name), path)
-        sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
-    except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
-        raise ValueError(f"{path} is cut off or is not an .xlsx workbook. Save it again.") from error
-    tables = {name: sheet for name, sheet in sheets.items() if min(sheet.shape) > 1}
-    if len(tables) != 1:
-        raise ValueError(
-            f"{path} must have one sheet with a table, but has {list(tables)}. Save that sheet on its own."
-        )
-    (sheet,) = tables.values()
-    columns = {str(j): pyarrow.array(column.fillna("").tolist(), _TEXT) for j, column in sheet.items()}
-    return pyarrow.table(columns), sheet.index.to_numpy() + 1
-
-
-def _require_compact(sheet: bytes, path: Path) -> None:
-    """Refuse a sheet with a stray cell far from its table, because the whole rectangle around them would be read."""
-    n_cells = 0
-    lowest = widest = (0, b"")
-    for letters, digits in map(re.Match.groups, re.finditer(rb'<c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>', sheet)):
-        n_cells += 1
-        lowest = max(lowest, (int(digits), letters + digits))
-        widest = max(widest, (int(letters, 36), letters + digits))
-    n_columns = functools.reduce(lambda n, letter: 26 * n + letter - 64, widest[1].rstrip(b"0123456789"), 0)
-    if lowest[0] * n_columns > min(MAX_SHEET_CELLS, max(100 * n_cells, 2**20)):
-        cells = " and ".join(sorted({lowest[1].decode(), widest[1].decode()}))
-        raise ValueError(
-            f"A sheet of {path} reaches out to {cells}, but has only {n_cells:,} filled cells. Delete any stray cell "
-            "far from the table, or save the table as CSV."
-        )
-
-
 def _delimited(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
     text = read_text(path)
-    if re.match(f"[^\\r\\n]{{{MAX_LINE_BYTES}}}", text):
-        raise ValueError(f"The first line of {path} is over {MAX_LINE_BYTES >> 20} MB, the limit. Is it a table?")
+    _require_short_lines(text, path)
     sample = list(itertools.islice(io.StringIO(text[:MAX_LINE_BYTES], newline=None), 2 * _SAMPLE_LINES))
     if (most := max(sample[0].count(separator) for separator in _SEPARATORS[:-1])) > MAX_COLUMNS:
         raise ValueError(
@@ -168,8 +61,6 @@ def _delimited(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
     odd: dict[int, list[str]] = {}
 
     def keep_aside(row: Any) -> str:
-        if len(row.text) > MAX_LINE_BYTES:
-            return "error"
         odd[row.number] = [] if row.text.startswith("#") else _cells_of(row.text, separator)
         return "skip"
 
@@ -177,7 +68,7 @@ def _delimited(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
     try:
         table = pyarrow.csv.read_csv(
             pyarrow.py_buffer(content),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=_BLOCK_BYTES),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=MAX_LINE_BYTES + 2),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=keep_aside
             ),
@@ -185,13 +76,23 @@ def _delimited(path: Path) -> tuple[pyarrow.Table, NDArray[Any]]:
         )
     except pyarrow.ArrowException as error:
         raise ValueError(
-            f"{path} is not a table that can be read. A line may be over {MAX_LINE_BYTES >> 20} MB, the limit, or a "
-            f"quote may never be closed. ({str(error)[:200]})"
+            f"{path} is not a table that can be read. A quote may never be closed. ({str(error)[:200]})"
         ) from error
     table, rows = _with_odd_rows(table, odd, path)
     if has_quotes:
         _require_closed_quotes(table, rows, separator, path)
     return table, rows
+
+
+def _require_short_lines(text: str, path: Path) -> None:
+    for place in range(0, len(text), MAX_LINE_BYTES):  # a line over the limit holds one of these places
+        near = text[max(place - MAX_LINE_BYTES, 0) : place], text[place : place + MAX_LINE_BYTES + 1]
+        before = len(near[0]) - 1 - max(map(near[0].rfind, "\r\n"))
+        after = min((end for end in map(near[1].find, "\r\n") if end >= 0), default=len(near[1]))
+        if before + after > MAX_LINE_BYTES:
+            raise ValueError(
+                f"A line of {path} is over {MAX_LINE_BYTES >> 20} MB, the limit. Check that it is a table."
+            )
 
 
 def _cells_of(line: str, separator: str) -> list[str]:

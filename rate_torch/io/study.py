@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -97,6 +98,12 @@ class Study:
 
 
 def load_study(request: StudyRequest, *, need_header: bool = True) -> Study:
+    study = _study(request, need_header)
+    pyarrow.default_memory_pool().release_unused()  # the cells' text, which is several times the size of X
+    return study
+
+
+def _study(request: StudyRequest, need_header: bool) -> Study:
     genotypes = open_genotypes(request.data)
     if genotypes is None:
         table = _table(request, need_header)

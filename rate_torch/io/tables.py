@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rate_torch.io.cells import DECIMAL_COMMA, NUMBER, as_text, listed
-from rate_torch.io.sheets import read_cells, read_parquet
+from rate_torch.io.parquet import read_parquet
+from rate_torch.io.sheets import read_cells
 
 _SUMMARY = r"((grand |sub)?totals?|sums?|means?|averages?)\b.{0,30}"
 

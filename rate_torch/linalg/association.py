@@ -24,10 +24,10 @@ def line_scores(Z: Tensor, target: Tensor) -> Tensor:
 
 def curve_scores(ranks: Tensor, target: Tensor, n_bins: int) -> Tensor:
     """Return the z of the target's analysis of variance over each column's quantile bins."""
-    bins = (ranks * n_bins).long()
-    zeros = target.new_zeros(n_bins, ranks.shape[1])
-    sums = zeros.scatter_add(0, bins, target[:, None].expand_as(bins))
-    counts = zeros.scatter_add(0, bins, target.new_ones(()).expand_as(bins))
+    bins = (ranks.T * n_bins).long()
+    zeros = target.new_zeros(len(bins), n_bins)
+    sums = zeros.scatter_add(1, bins, target.expand_as(bins)).T
+    counts = zeros.scatter_add(1, bins, torch.ones_like(target).expand_as(bins)).T
     df = ((counts > 0).sum(0) - 1).clamp(min=1)
     return chi2_as_z((sums.square() / counts.clamp(min=1)).sum(0), df)
 

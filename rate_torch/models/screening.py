@@ -10,7 +10,7 @@ from rate_torch._base.arrays import Array, as_rows
 from rate_torch.core.sample import evenly
 from rate_torch.inputs.features import Features
 from rate_torch.linalg.association import chi2_as_z, curve_scores, line_scores, mid_ranks, noise_level, product_scores
-from rate_torch.linalg.blocks import BLOCK, concatenated, leading_eigen
+from rate_torch.linalg.blocks import concatenated, leading_eigen
 from rate_torch.linalg.design import require_variation, standardised
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.tolerances import precision
@@ -25,7 +25,7 @@ _MOST_CLEAR, _RUNNERS_UP = 256, 12
 
 #: The products of all pairs are scored if that takes at most this many multiplications. Otherwise the best columns are
 #: paired with all.
-_PAIR_WORK = 2**34
+_PAIR_WORK = 2**33
 
 #: Triples are scored in a table of at most so many columns, among those with up to three values, as genotypes have.
 _TRIPLE_COLUMNS = 40
@@ -35,6 +35,9 @@ _FITTED, _SWITCHED = 128, 8
 
 #: A column is kept if the clear ones explain this share of its variance.
 _RELATED = 0.5
+
+#: The ranks to work on at once, which stay in the cache.
+_BLOCK = 2**19
 
 #: The most rows to screen on.
 _MOST_ROWS = 8192
@@ -83,7 +86,7 @@ class ColumnScreen:
     def __init__(self, X: Tensor, y: Tensor, classes: bool) -> None:
         self.X = X
         self.held = evenly(len(X), _MOST_ROWS).to(X.device)
-        self.blocks = torch.arange(X.shape[1], device=X.device).split(max(BLOCK // len(self.held), 16))
+        self.blocks = torch.arange(X.shape[1], device=X.device).split(max(_BLOCK // len(self.held), 16))
         ranks = ((mid_ranks(X[self.held[:, None], block]) * 255).round().byte().T for block in self.blocks)
         self.ranks = concatenated(ranks, X.shape[1])
         # The ranks of a numeric y, so that its outliers make no discoveries.
@@ -91,6 +94,7 @@ class ColumnScreen:
 
     def of_rows(self, is_used: Tensor | None) -> Screened:
         self.rows = torch.arange(len(self.y)) if is_used is None else is_used[self.held].nonzero()[:, 0]
+        self.used = self.ranks.index_select(1, self.rows.to(self.ranks.device))
         y = standardised(self.y[self.rows])
         margins = self._single_margins(y)
         used, products, residuals = self._strong_effects(y, margins)
@@ -109,18 +113,18 @@ class ColumnScreen:
         return Screened(torch.cat([order[:n_clear], relatives, rest[:_RUNNERS_UP]]), n_clear + len(relatives))
 
     def _ranks(self, columns: Tensor) -> Tensor:
-        return (self.ranks[columns][:, self.rows].float() / 256).T
+        return self.used[columns].float().div_(256).T
 
     def _lines(self, columns: Tensor) -> Tensor:
-        return standardised(self._ranks(columns))
+        return _standardised_(self._ranks(columns))
 
     def _single_margins(self, targets: Tensor) -> Tensor:
         best = []
         for block in self.blocks:
             ranks = self._ranks(block)
-            lines = standardised(ranks)
-            scores = [line_scores(form, targets.T) for form in (lines, standardised(lines.square()))]
-            scores += [curve_scores(ranks, target, _BINS)[None] for target in targets.T]
+            scores = [curve_scores(ranks, target, _BINS)[None] for target in targets.T]
+            lines = _standardised_(ranks)
+            scores += [line_scores(form, targets.T) for form in (lines, _standardised_(lines.square()))]
             best.append(torch.cat(scores).amax(0))
         return torch.cat(best) - noise_level(len(self.ranks))
 
@@ -178,7 +182,7 @@ class ColumnScreen:
         best = []
         for block in self.blocks:
             lines = self._lines(block)
-            scores = [product_scores(halves, form, target) for form in (lines, standardised(lines.square()))]
+            scores = [product_scores(halves, form, target) for form in (lines, _standardised_(lines.square()))]
             best.append(torch.cat(scores).amax(0))
         return torch.cat(best) - noise_level(halves.shape[1] * len(margins))
 
@@ -190,6 +194,13 @@ class ColumnScreen:
         shares = torch.cat([(basis.T @ self._lines(block) / len(basis)).square().sum(0) for block in self.blocks])
         top = shares.index_fill_(0, clear, 0).topk(min(_RUNNERS_UP, len(shares)))
         return top.indices[top.values > _RELATED]
+
+
+def _standardised_(block: Tensor) -> Tensor:
+    """Standardise ranks in place, which on so many columns is several times faster."""
+    block -= block.mean(0)
+    norms = torch.linalg.vector_norm(block, dim=0)
+    return block.mul_(torch.where(norms > 0.5 / 256, len(block) ** 0.5 / norms, 0))
 
 
 def _whitened(values: Tensor) -> Tensor:

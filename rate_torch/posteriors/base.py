@@ -72,6 +72,10 @@ class Posterior(ABC):
         """Like :meth:`sampler`, but if :meth:`needs_all_rows`, each call may draw anew."""
         return self.sampler(n_draws, example)
 
+    def reads(self, n_columns: int) -> Tensor:
+        """Mark the columns that f may depend on."""
+        return torch.ones(n_columns, dtype=torch.bool)
+
     def has_seen(self, X: Tensor) -> bool:
         """Return True if the flat rows X are known to be training rows. A module with this method is asked."""
         parts: Iterator[Any] = (part for module in self.modules for part in module.modules())

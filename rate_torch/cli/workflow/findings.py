@@ -32,6 +32,7 @@ _TESTED_ROWS, _TESTED_CELLS = 16_384, 2**25
 
 #: The rows on which curves and pairs are measured, and against which a row is explained.
 _ROWS, _BACKGROUND = 2048, 128
+_BACKGROUND_CELLS = 2**18
 
 #: The most features that get a curve, that are paired, and the most pairs that are drawn.
 _CURVES, _PAIRED, _DRAWN_PAIRS = 6, 8, 2
@@ -123,9 +124,10 @@ def _attributions(fits: Fits, rows: Tensor, X: Tensor, features: Features, leade
     """The other features play as one."""
     groups = {name: features.columns_of(features.names.index(name)) for name in leaders}
     rest = set(range(X.shape[1])).difference(*groups.values())
+    background = X[evenly(len(X), min(_BACKGROUND, max(_BACKGROUND_CELLS // X.shape[1], 16)))]
     naming = Naming(features.columns, groups | ({_REST: sorted(rest)} if rest else {}))
     with fits.explaining(N_FOLDS, fits.X[rows], 32, naming) as explainer:
-        return attributions(explainer, TensorRows(X[evenly(len(X), _BACKGROUND)]), 0.03, _unheard)
+        return attributions(explainer, TensorRows(background), 0.03, _unheard)
 
 
 def _n_values(X: Tensor, features: Features, name: str) -> int:

@@ -21,6 +21,7 @@ from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.summary import Summary
 from rate_torch.models.bnn.either_package import AnyLightningModule
+from rate_torch.models.bnn.encoding import QuantileBins
 from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in
 from rate_torch.models.bnn.posterior import UNTRAINED, NetworkWeights
 from rate_torch.models.prediction import Prediction, mixture_interval
@@ -93,9 +94,12 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
         pyro.sample("weights", distributions.Normal(self.loc, self.log_scale.exp(), validate_args=False).to_event(1))
 
     def own_posterior(self) -> Posterior | None:
-        """Return what ``explain`` uses in place of ``model`` and ``guide``, unless a subclass has changed those."""
+        """Return what ``explain`` uses in place of ``model`` and ``guide``, unless a subclass has changed those.
+
+        A network of format 1 keeps them too, so that a seed gives the draws that it gave.
+        """
         is_unchanged = all(getattr(type(self), name) is getattr(BayesianMLP, name) for name in ("model", "guide"))
-        return NetworkWeights(self) if is_unchanged else None
+        return NetworkWeights(self) if is_unchanged and isinstance(self.encoding, QuantileBins) else None
 
     def predict(self, X: Data, *, n_draws: int = 256, seed: int = 0) -> Tensor:
         """Return the posterior mean at each row of X.

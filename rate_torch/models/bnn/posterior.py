@@ -34,6 +34,12 @@ class NetworkWeights(Posterior):
         sampler = self.sampler(n_draws, example)
         return lambda rows: self.network.likelihood(sampler(rows)).sample()
 
+    def reads(self, n_columns: int) -> Tensor:
+        network = self.network
+        is_read = network.perceptron.layers(network.loc.detach())[0][:-1].any(1).cpu()
+        columns = torch.arange(n_columns) if network.columns is None else torch.tensor(network.columns)
+        return torch.zeros(n_columns, dtype=torch.bool).index_fill_(0, columns[is_read], True)
+
     def _mean_weights(self) -> Tensor:
         if not self.network.n_train:
             raise UntrainedError(UNTRAINED)

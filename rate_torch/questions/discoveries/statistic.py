@@ -48,6 +48,7 @@ class SetTest:
         self.columns = columns
         self.sets = explainers[0].features.sets.to(X.device)
         self.models = [Evaluation(explainer, explainer.centre(X)) for explainer in explainers]
+        self.reads = [explainer.posterior.reads(X.shape[1]).to(X.device) for explainer in explainers]
         self.y = held_out.outcomes(self.models[0].n_outputs)
         self.has_classes = self.y.shape[1] > 1 and bool(
             (self.y.sum(1) == 1).all() and (self.y * (1 - self.y) == 0).all()
@@ -113,6 +114,8 @@ class SetTest:
 
     def _changes(self, k: int, rows: Tensor, donors: Tensor, mask: Tensor) -> Tensor:
         """Return f less its average over the donors, under model k."""
+        if not (mask & self.reads[k]).any():
+            return self.f.new_zeros(len(rows), self.f.shape[1])
         batches = self.models[k].replaced(self.held_out.X[rows, None], donors, mask)
         changes = self.f_everywhere[k][rows] - torch.cat([values[0].mean(1) for values in batches]) * self.f_scale
         return changes - changes.mean(1, keepdim=True) if self.has_classes else changes

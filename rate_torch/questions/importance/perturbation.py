@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rate_torch.engine.explainer import Explainer
 from rate_torch.engine.replacing import Replacer, Swaps
-from rate_torch.linalg.blocks import block_length
+from rate_torch.linalg.blocks import block_length, concatenated
 from rate_torch.linalg.design import Scaling
 from rate_torch.linalg.tolerances import TINY
 
@@ -75,7 +75,7 @@ class Perturbation:
         most = max(_MOST_CELLS // p, _FEWEST_PAIRS)
         shuffled = self._uniform(n).argsort()
         direction = self._uniform(p)[columns.varies.cumsum(0) - 1] * self.scale
-        keys = torch.cat([block.double() @ direction for block in X.split(block_length(p))])
+        keys = concatenated((block.double() @ direction for block in X.split(block_length(p))), n)
         order = keys.argsort()[shuffled]
         self.generator.manual_seed(explainer.sampling.seed + 1)  # so that constant columns change nothing
         self.replacer = Replacer(explainer, N_DRAWS, X[order[: min(int(self.effort * _ROWS), most)]])
