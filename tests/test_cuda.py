@@ -16,6 +16,7 @@ from tests.modules import DropoutModule
 from tests.networks import mlp, trained
 from tests.problems import curved_problem, draws_around, normal
 from tests.pyro_models import X, Y
+from tests.questions import QUESTIONS, problem_with_members
 from tests.training import fit
 
 pytestmark = [
@@ -99,7 +100,17 @@ def test_the_baselines():
     assert rt.explain(models.BKRR().fit(X.cuda(), Y), X).top(2) == ["x0", "x1"]
 
 
-def test_long_tails_and_faint_terms():
+def test_long_tails():
     x = (2 * normal(600, 10)).exp()
     draws = draws_around(x[:, 0].tanh() * x[:, 1].tanh() + x[:, 2].log() / 20, sd=0.1)
     assert_close(rt.rate(draws.cuda(), x.cuda()).kld, rt.rate(draws, x).kld, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("p", [4, 70])
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_every_question(question, p):
+    members, x, y = problem_with_members(p)
+    expected = QUESTIONS[question](Ensemble(members), x, y)
+    for rows in (x, x.cuda()):
+        result = QUESTIONS[question](Ensemble(member.cuda() for member in members), rows, y)
+        assert_close(result, expected, atol=1e-3, rtol=1e-2)

@@ -138,6 +138,8 @@ def test_times_are_features_in_hours(cells, tmp_path):
         (["+", "-"], ["dose=+", "dose=-"]),
         (["x", ""], ["dose=(missing)", "dose=x"]),
         (["1", ""], ["dose", "dose (missing)"]),
+        (["1:20", "1:160"], ["dose=1:160", "dose=1:20"]),
+        (["2011-12", "2019-20"], ["dose=2011-12", "dose=2019-20"]),
         (["02134", "60601"], ["dose=02134", "dose=60601"]),
     ],
 )
@@ -182,6 +184,11 @@ def test_a_large_table_of_small_numbers_takes_a_byte_a_cell(tmp_path, monkeypatc
     assert load(tmp_path, table.to_csv(index=False)).X.equal(torch.tensor(table[["a", "b"]].to_numpy(np.int8)))
 
 
+def test_text_that_only_resembles_a_total_or_swallowed_rows_is_kept(tmp_path):
+    texts = ["Flat 1\nHigh St, Leeds, Yorkshire, UK", "hip"] * 14 + ["hip", "Total knee"]
+    assert len(load(tmp_path, TABLE.assign(site=texts).to_csv(index=False)).groups["site"]) == 3
+
+
 def with_far_cell():
     book = openpyxl.load_workbook(io.BytesIO(FORMS["book.xlsx"]))
     book.active["ZZ50000"] = "x"
@@ -209,7 +216,7 @@ def with_cell(column, value):
         ("a.csv", CLEAN.replace("\n", "\nmg,kg,,score\n", 1), "row 2 .* holds the units"),
         ("a.csv", TABLE.assign(dose=[f"{i}.5 mg" for i in range(30)]).to_csv(index=False), "units in the header"),
         ("a.tsv", TABLE.assign(z=["a"] * 9 + ["Q"] * 21).to_csv(sep="\t").replace("Q", '"b', 1), "quote in row 11"),
-        ("a.csv", TABLE.assign(dose=["01/02/2024", "03/04/2024"] * 15).to_csv(), "day or the month first"),
+        ("a.csv", TABLE.assign(dose=[f"01/02/{2000 + i}" for i in range(30)]).to_csv(), "day or the month first"),
         ("a.csv", TABLE.assign(dose=[*DAYS[1:].astype(str), "soon"]).to_csv(), "'soon' in row 31 .* no date"),
         ("a.csv", "1," * 300_000, "the limit is 250,000"),
         ("a.csv", "a" * 9_000_000, "over 8 MB"),

@@ -76,6 +76,11 @@ def posteriors(n, p, _):
         lambda: rt.explain(LastLayerLaplace(nets[0], X, y, "regression"), X),
         lambda: passes(1),
     )
+    yield "discover, BayesianMLP", lambda: rt.discover(bnn, *problem(n // 2, p)[:2], background=X), None
+    yield "attribute 20 rows, BayesianMLP", lambda: rt.attribute(bnn, X[:20], background=X[:100]), None
+    yield "curve, BayesianMLP", lambda: rt.curve(bnn, X, 1), None
+    yield "pairs, BayesianMLP", lambda: rt.pairs(bnn, X), None
+    yield "screen", lambda: models.screen(X, y), None
     yield "BayesianMLP.predict", lambda: bnn.predict(X), forward
     yield "BayesianMLP.predict_interval", lambda: bnn.predict_interval(X), forward
 

@@ -47,8 +47,8 @@ def load_state(path: str | Path) -> dict[str, Any]:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         state = {name: _tuples(value) for name, value in json.loads(metadata[_KEY]).items()} | tensors
-        if state["format"] == 1:  # it has no checksum, and only finite values
-            is_whole = all(values.isfinite().all() for values in tensors.values())
+        if state["format"] == 1:  # it has no checksum, and no NaN
+            is_whole = not any(values.isnan().any() for values in tensors.values())
         else:
             is_whole = metadata["crc32"] == _checksum(metadata[_KEY], tensors)
     except (safetensors.SafetensorError, KeyError, AttributeError, json.JSONDecodeError) as error:

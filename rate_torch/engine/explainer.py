@@ -134,8 +134,11 @@ class Explainer:
         mean = values.mean(0)
         variance = mean.var(0, correction=0).sum()
         own_error = (values - mean).var(1, correction=0).mean(0).sum() / (len(values) - 1)
-        guess = self._of_flat_rows(self._drawn(self.posterior.centre, len(values)))
-        guessed = guess(x)
+        try:
+            guess = self._of_flat_rows(self._drawn(self.posterior.centre, len(values)))
+            guessed = guess(x)
+        except (ValueError, RuntimeError):  # an average of latents need not meet their constraints
+            guess, guessed = draws, values
         gap = (guessed.mean(0) - mean).square().mean(0).sum()
         spread = (guessed.mean(0) - mean).var(0, correction=0).sum()
         is_near = spread <= 2 * own_error + _CENTRE_GAP * variance

@@ -70,8 +70,12 @@ def parsed(column: pd.Series) -> pd.Series:
         pass
     text = as_text(column).str.replace("−", "-")
     known = text.dropna()
-    if (dates := dates_in(text)) is not None:
-        return as_number(dates)
+    try:
+        if (dates := dates_in(text)) is not None:
+            return as_number(dates)
+    except ValueError:
+        if known.nunique() > _FEW_LEVELS:  # a few, such as the titres 1:20, 1:40 and 1:160, make a category
+            raise
     for pattern, separators in (
         (_POINT, {}),
         (DECIMAL_COMMA, {",": "."}),

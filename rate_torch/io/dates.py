@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
+_CLOCK = r"\d{1,2}:[0-5]\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}-\d\d"
 _YEAR_LAST = r"\d\d?[-/]\d\d?[-/](?:\d\d){1,2}|\d\d?\.\d\d?\.\d{4}"
 _MONTH_NAMED = r"(?:\d\d?[-. ]+[A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?)[-., ]+(?:\d\d){1,2}"
@@ -15,6 +15,7 @@ def dates_in(text: pd.Series) -> pd.Series | None:
     if known.empty:
         return None
     if known.str.fullmatch(_CLOCK).mean() > 0.5:
+        text = text.where(text.str.fullmatch(_CLOCK))
         if not known.str.contains("[Mm]$").any():  # it may be a duration, such as 36:10
             return _checked(
                 pd.to_timedelta(text.str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True), errors="coerce"), known
@@ -26,7 +27,8 @@ def dates_in(text: pd.Series) -> pd.Series | None:
         return None
     if not is_year_last.any():
         dates = _parsed(text)
-        return _checked(dates, known) if dates.notna().any() else None
+        are_seasons = known.str.fullmatch(r"\d{4}-\d\d").all() and dates.count() < len(known)  # as in 2019-20
+        return None if are_seasons or not dates.count() else _checked(dates, known)
     first, second = (known[is_year_last].str.extract(r"(\d+)\D(\d+)")[k].astype(int) for k in (0, 1))
     if (first > 12).any() == (second > 12).any() and (first != second).any():
         example = known[is_year_last][first != second].iloc[0]

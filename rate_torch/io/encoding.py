@@ -22,9 +22,7 @@ _MARKED_GAPS = 5
 
 #: An id that repeats names subjects if it has at least so many values. With fewer it is a category, such as a site.
 FEWEST_SUBJECTS = 10
-_SUBJECT_NAME = re.compile(
-    r"(?i)(subject|subj|patient|participant|person|individual|animal|customer|user)([ _.-]?(no|nr|number|code|id))?"
-)
+_SUBJECT_NAME = re.compile(r"(?i)(subject|subj|patient|participant)([ _.-]?(no|nr|number|code|id))?")
 
 #: A value this many ranges beyond the rest of its column is taken for a slip, or for a code that means missing.
 _WILD = 10.0
@@ -97,12 +95,12 @@ def without_wild_values(columns: dict[str, pd.Series]) -> list[str]:
     """Bring each wild value in to the end of its column's usual range, and return a note that names the cells."""
     cells = []
     for name, values in columns.items():
-        if values.dtype.kind == "f":
+        if values.dtype.kind == "f" or (values.dtype.kind == "i" and np.ptp(values.to_numpy(int)) > _WILD):
             numbers = values.to_numpy(float)
             low, high = map(float, usual_range(torch.tensor(numbers)[:, None], _WILD))
             if (is_wild := (numbers < low) | (numbers > high)).any():
                 cells += [f"{name} = {value:g} in row {row}" for row, value in values[is_wild].items()]
-                columns[name] = values.clip(low, high)
+                columns[name] = values.astype(float).clip(low, high)
     note = f"Far outside the rest of their column, and so set to its nearest other value: {listed(cells)}. Check them."
     return [note] * bool(cells)
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow.compute
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from rate_torch.io.cells import NUMBER
 from rate_torch.io.files import read_text
 from rate_torch.io.workbooks import read_workbook
 
@@ -108,7 +110,8 @@ def _require_closed_quotes(table: pyarrow.Table, rows: NDArray[Any], separator: 
         has_lines = pyarrow.compute.match_substring(column, "\n").to_numpy()
         for row, cell in zip(rows[has_lines], column.filter(has_lines).to_pylist(), strict=True):
             lines = cell.splitlines()
-            whole = sum(line.count(separator) >= table.num_columns - 1 for line in lines[1:])
+            fields = (line.split(separator) for line in lines[1:])
+            whole = sum(len(row) == table.num_columns and any(re.fullmatch(NUMBER, f) for f in row) for row in fields)
             if separator != " " and whole >= max(len(lines) / 2, 1) - 0.5:
                 raise ValueError(
                     f"A quote in row {row} of {path}, before {lines[0][:30]!r}, is not closed there, and swallows the "

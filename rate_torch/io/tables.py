@@ -14,7 +14,7 @@ from rate_torch.io.cells import DECIMAL_COMMA, NUMBER, as_text, listed
 from rate_torch.io.parquet import read_parquet
 from rate_torch.io.sheets import read_cells
 
-_SUMMARY = r"((grand |sub)?totals?|sums?|means?|averages?)\b.{0,30}"
+_SUMMARY = r"((grand |sub)?totals?|sums?|means?|averages?)(:| ?\(.*\))?"
 
 
 def read_table(path: Path, *, need_header: bool = True, unread: Collection[str] = ()) -> pd.DataFrame:

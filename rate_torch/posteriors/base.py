@@ -15,6 +15,7 @@ from rate_torch._base.checks import require_finite
 from rate_torch._base.isolation import evaluating
 from rate_torch.core.moments import Moments
 from rate_torch.inputs.layout import Layout
+from rate_torch.linalg.blocks import block_length
 
 #: Maps a batch of b rows to draws of shape (T, b) or (T, b, C).
 Sampler = Callable[[Tensor], Tensor]
@@ -143,7 +144,9 @@ def stands_among(X: Tensor, training: Tensor) -> bool:
     both = torch.cat([for_float64(rows).cpu().reshape(len(rows), -1).float() for rows in (X, training)])
     if len(X) == len(training) and both[: len(X)].equal(both[len(X) :]):
         return True
-    _, kinds = both.unique(dim=0, return_inverse=True)
+    factors = torch.randint(2**62, (both.shape[1],), generator=torch.Generator().manual_seed(0))
+    hashes = [(block.view(torch.int32) * factors).sum(1) for block in both.split(block_length(len(factors)))]
+    _, kinds = torch.cat(hashes).unique(return_inverse=True)
     own, theirs = kinds.tensor_split([len(X)])
     counts = theirs.bincount(minlength=len(both))
     found = (counts[own] > 0).double().mean()

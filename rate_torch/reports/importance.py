@@ -16,7 +16,7 @@ from rate_torch.questions.importance.result import RateResult
 from rate_torch.questions.pairs.result import Pairs
 from rate_torch.reports.page import data_url, records, render, svg
 from rate_torch.views.bars import bars_size
-from rate_torch.views.curves import CURVE_SIZE
+from rate_torch.views.curves import EFFECT_CURVE_SIZE
 from rate_torch.views.effects import plot_effects
 from rate_torch.views.image import IMAGE_SIZE
 from rate_torch.views.manhattan import MANHATTAN_SIZE
@@ -107,7 +107,7 @@ class ImportanceReport:
         for i, curve in enumerate((curve for curve in self.curves if (curve.by is not None) == split), 1):
             draw = functools.partial(curve.plot, output_names=self.run.output_names)
             words = f"The effect of {curve.feature}" + f", by {curve.by}" * split
-            pictures.append(self._picture(f"{'pair' if split else 'curve'}_{i}", draw, CURVE_SIZE, words))
+            pictures.append(self._picture(f"{'pair' if split else 'curve'}_{i}", draw, EFFECT_CURVE_SIZE, words))
         return pictures
 
     def _slopes(self) -> Picture | None:

@@ -12,7 +12,7 @@ from rate_torch.views.bars import BELOW, DOT
 from rate_torch.views.figures import AS_TEXT, new_axes
 from rate_torch.views.text import distinct_labels, printable
 
-CURVE_SIZE = (4.0, 2.9)
+EFFECT_CURVE_SIZE = (4.0, 2.9)
 
 _COLOURS = ("#1f5fa8", "#d9622b", "#1b8a5a", "#8e4fb0", "#b08900", "#5b6673")
 

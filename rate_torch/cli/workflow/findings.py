@@ -113,6 +113,8 @@ def _curve(fits: Fits, X: Tensor, name: str, by: str | None = None) -> Curve | N
     for each in {name, by or name} & study.gaps.keys() & groups.keys():
         X = X[X[:, study.names.index(study.gaps[each])] == 0]
         del groups[each]
+    if len(X) < 2:
+        return None
     try:
         with fits.explaining(N_FOLDS, X, 64, replace(fits.naming, groups=groups)) as explainer:
             return accumulated_effect(explainer, name, by, _unheard)
@@ -122,8 +124,8 @@ def _curve(fits: Fits, X: Tensor, name: str, by: str | None = None) -> Curve | N
 
 def _attributions(fits: Fits, rows: Tensor, X: Tensor, features: Features, leaders: list[str]) -> Attributions:
     """The other features play as one."""
-    groups = {name: features.columns_of(features.names.index(name)) for name in leaders}
-    rest = set(range(X.shape[1])).difference(*groups.values())
+    groups = {name: [features.columns[j] for j in features.columns_of(features.names.index(name))] for name in leaders}
+    rest = set(features.columns).difference(*groups.values())
     background = X[evenly(len(X), min(_BACKGROUND, max(_BACKGROUND_CELLS // X.shape[1], 16)))]
     naming = Naming(features.columns, groups | ({_REST: sorted(rest)} if rest else {}))
     with fits.explaining(N_FOLDS, fits.X[rows], 32, naming) as explainer:

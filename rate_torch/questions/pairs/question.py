@@ -37,7 +37,7 @@ def interactions(explainer: Explainer, progress: Progress, among: Tensor | None 
     if len(names) < 2:
         raise ValueError("A pair takes two features, and X has one. If it is a group, leave groups= out.")
     X = explainer.held_rows(most)
-    survey = _Survey(explainer, X)
+    survey = _PairSurvey(explainer, X)
     pairs = torch.combinations((survey.candidates() if among is None else among).sort().values)
     if len(pairs) > _REPORTED:
         strengths = torch.stack([survey.differences(pair, _SCREEN).square().sum() for pair in pairs.tolist()])
@@ -57,7 +57,7 @@ def interactions(explainer: Explainer, progress: Progress, among: Tensor | None 
     return Pairs(names, pairs[ranking], strength, lower, upper)
 
 
-class _Survey:
+class _PairSurvey:
     def __init__(self, explainer: Explainer, X: Tensor) -> None:
         self.explainer = explainer
         self.X = X
@@ -85,7 +85,7 @@ class _Survey:
         scores = torch.zeros(len(leaders))
         for i, j in enumerate(leaders.tolist()):
             forth, back = self._replaced([j], row, donor), self._replaced([j], donor, row)
-            scores[i] = (self.values[row] - forth - back + self.values[donor]).square().sum()
+            scores[i] = float((self.values[row] - forth - back + self.values[donor]).square().sum())
         return torch.cat([leaders[:_LEADERS], leaders[scores.argsort(descending=True)[:_PROPOSED]]]).unique()
 
     def differences(self, pair: list[int], count: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Models on a device that refuses float64."""
+"""Models on a stand-in for a GPU, which refuses tensors from the CPU and, as Apple's does, float64."""
 
 import pytest
 import torch
@@ -7,10 +7,11 @@ from torch.testing import assert_close
 import rate_torch as rt
 from rate_torch.models import BayesianMLP
 from rate_torch.posteriors import Ensemble, LastLayerLaplace, MCDropout
-from tests import gp_models
-from tests.apple import MPS, on_apple_silicon
+from tests import devices, gp_models
+from tests.devices import MPS, on_apple_silicon
 from tests.networks import mlp, trained
 from tests.pyro_models import X, Y
+from tests.questions import QUESTIONS, problem_with_members
 from tests.training import fit
 
 KINDS = {
@@ -52,3 +53,15 @@ def test_a_function_and_a_distribution():
         assert rt.explain(lambda rows: slopes @ rows.T, x).top(2) == ["x0", "x1"]
         normal = torch.distributions.MultivariateNormal(Y.to(MPS), torch.eye(80, device=MPS), validate_args=False)
         assert rt.rate(normal, x).top(2) == ["x0", "x1"]
+
+
+@pytest.mark.parametrize("has_float64", [False, True])
+@pytest.mark.parametrize("p", [4, 70])
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_every_question(question, p, has_float64, monkeypatch):
+    monkeypatch.setattr(devices, "HAS_FLOAT64", has_float64)
+    members, x, y = problem_with_members(p)
+    expected = QUESTIONS[question](Ensemble(members), x, y)
+    with on_apple_silicon(*members):
+        for rows in (x, x.to(MPS)):
+            assert_close(QUESTIONS[question](Ensemble(members), rows, y), expected, atol=1e-3, rtol=1e-3)

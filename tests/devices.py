@@ -1,4 +1,4 @@
-"""Stands in for Apple's GPU on any machine. Tensors stay on the CPU, and a mark says that they are on ``mps``."""
+"""Stands in for a GPU on any machine. Tensors stay on the CPU, and a mark says that they are on ``mps``."""
 
 from contextlib import contextmanager
 from unittest import mock
@@ -9,13 +9,16 @@ from torch.utils._pytree import tree_flatten
 
 MPS = torch.device("mps", 0)
 
+#: Whether the stand-in has float64, as a CUDA device has and Apple's has not.
+HAS_FLOAT64 = False
+
 
 def is_marked(value):
     return isinstance(value, torch.Tensor) and "on_mps" in vars(value)
 
 
 def marked(tensor):
-    if tensor.dtype == torch.float64:
+    if tensor.dtype == torch.float64 and not HAS_FLOAT64:
         raise TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64.")
     tensor.on_mps = True
     return tensor
@@ -40,7 +43,9 @@ class _Mode(TorchFunctionMode):
             on_mps, kwargs["device"] = torch.device(kwargs["device"]).type == "mps", "cpu"
         if name == "copy_":
             return func(*args, **kwargs)
-        if any(map(is_marked, tensors)) and any(t.ndim and t.is_floating_point() and not is_marked(t) for t in tensors):
+        is_indexing = name in ("__getitem__", "__setitem__") and is_marked(args[0])  # an index may be on the CPU
+        others = _tensors(args[2:]) if is_indexing else tensors
+        if any(map(is_marked, tensors)) and any(t.ndim and not is_marked(t) for t in others):
             raise RuntimeError(f"Expected all tensors to be on the same device in {name}, but found mps:0 and cpu.")
         result = func(*args, **kwargs)
         for tensor in _tensors(result) if on_mps else ():
@@ -58,7 +63,7 @@ class _Mode(TorchFunctionMode):
                 to_mps = torch.device(value).type == "mps"
         layout = {"memory_format": kwargs["memory_format"]} if "memory_format" in kwargs else {}
         moved = tensor.to(dtype, copy=copy or to_mps != is_marked(tensor), **layout)
-        if is_marked(tensor) and dtype == torch.float64:  # the conversion comes before the move
+        if is_marked(tensor) and dtype == torch.float64 and not HAS_FLOAT64:  # the conversion comes before the move
             marked(moved)
         return marked(moved) if to_mps else moved
 

@@ -1,0 +1,33 @@
+"""Every question, asked of one small problem that takes most of their paths."""
+
+import torch
+from torch import nn
+
+import rate_torch as rt
+
+OPTIONS = {"categorical": [3]}
+QUESTIONS = {
+    "explain": lambda model, X, y: rt.explain(model, X, **OPTIONS).rate,
+    "discover": lambda model, X, y: rt.discover(model, X[:200], y[:200], background=X[200:], **OPTIONS).p_value,
+    "attribute": lambda model, X, y: rt.attribute(model, X[:3], background=X[:40], **OPTIONS).values,
+    "curve": lambda model, X, y: rt.curve(model, X, 0, by=3, **OPTIONS).upper.nan_to_num(),
+    "levels": lambda model, X, y: rt.curve(model, X, 3, by=0, **OPTIONS).upper.nan_to_num(),
+    "pairs": lambda model, X, y: rt.pairs(model, X, **OPTIONS).upper[:1],
+}
+
+
+class Member(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.Parameter(1 + 0.1 * torch.randn(4))
+
+    def forward(self, x):
+        return x[:, :4] @ self.weights + self.weights[0] * x[:, 0] * x[:, 1]
+
+
+def problem_with_members(p):
+    X = torch.randn(600, p)
+    X[:, 2] = X[:, 0] * (1 + X[:, 1]) + X[:, 1].square() + 0.5 * X[:, 2]
+    X[:, 3] = torch.arange(600) % 3
+    members = [Member() for _ in range(3)]
+    return members, X, members[0](X).detach() + torch.randn(600)
