@@ -1,6 +1,7 @@
-"""Attributions, curves and pairs against their peers. Run as ``python -m benchmarks.effects``."""
+"""Attributions, curves, pairs and the speed of discoveries. Run as ``python -m benchmarks.effects``."""
 
 import contextlib
+import functools
 import io
 import itertools
 import math
@@ -79,7 +80,7 @@ def attributions():
     for p in (10, 50, 200):
         network, rows = network_and_rows(p)
         X, background = rows[:ROWS], rows[-BACKGROUND:]
-        exact = rt.attribute(network, X, background=background, tolerance=0 if p == 10 else 0.005, seed=1).values
+        exact = rt.attribute(network, X, background=background, tolerance=0 if p == 10 else 0.006, seed=1).values
         for label, model in (("attribute", network), ("with the posterior sd", MCDropout(network))):
             result, time = timed(lambda: rt.attribute(model, X, background=background))  # noqa: B023
             error = (result.values - exact).norm() if model is network else result.error.norm()
@@ -122,6 +123,18 @@ def curves():
         partial_dependence=lambda: [partial_dependence(Fitted(f), rows, [j]) for j in range(10)],
     )
     print({name: round(time, 3) for name, time in times.items()})
+
+
+def discoveries():
+    """discover on 1,000 held-out rows with 2,000 of background, beside one explain of the same rows."""
+    for p, kind in itertools.product((50, 500), ("dropout", "BayesianMLP")):
+        network, X = network_and_rows(p)
+        new = autocorrelated(1000, p, 0.5)
+        y, new_y = (network(rows) + torch.randn(len(rows)) for rows in (X, new))
+        model = MCDropout(network) if kind == "dropout" else train(BayesianMLP(p), X, y, epochs=30)
+        test = functools.partial(rt.discover, model, new, new_y, background=X)
+        times = race(2, explain=functools.partial(rt.explain, model, new), discover=test)
+        print(f"{p} features, {kind}: explain {times['explain']:.2f} s, discover {times['discover']:.2f} s", flush=True)
 
 
 #: Functions of ten inputs from −1 to 1, in the manner of Tsang, Cheng and Liu (2018). Each term names its inputs.
@@ -204,4 +217,4 @@ def pairs():
 
 
 if __name__ == "__main__":
-    main(attributions, curves, pairs)
+    main(attributions, curves, pairs, discoveries)

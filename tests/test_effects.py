@@ -280,3 +280,30 @@ def test_every_result_prints_plots_and_comes_back_whole(kind, tmp_path):
 def test_mistakes(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_the_report_takes_whichever_results_there_are(tmp_path):
+    found = {kind: ask() for kind, ask in QUESTIONS.items()}
+    result = rt.explain(by_shop, SHOPS)
+    result.to_html(tmp_path / "plain.html")
+    result.to_html(
+        tmp_path / "full.html",
+        discoveries=found[rt.Discoveries],
+        curves=[rt.curve(by_shop, SHOPS, "shop"), found[rt.Curve]],
+        pairs=found[rt.Pairs],
+        attributions=found[rt.Attributions],
+        figures=tmp_path / "figures",
+    )
+    plain, full = ((tmp_path / name).read_text() for name in ("plain.html", "full.html"))
+    for heading in ("What was found", "Why these predictions"):
+        assert (heading in plain, heading in full) == (False, True)
+    expected = {"ranking", "curve_1", "pair_1", "attributions", "row_1", "row_2", "row_3"}
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == expected
+    assert full.count("<img") == len(expected)
+
+
+def test_the_report_has_no_empty_bar_and_no_slope_of_a_curve(tmp_path):
+    result = rt.explain(lambda x: slopes(20, 1) * (x[:, 0] + x[:, 1].exp()), normal(500, 6))
+    result.to_html(tmp_path / "report.html", figures=tmp_path)
+    ranking, effects = ((tmp_path / f"{name}.svg").read_text() for name in ("ranking", "effects"))
+    assert (">x1<" in ranking, ">x2<" in ranking, ">x0<" in effects, ">x1<" in effects) == (True, False, True, False)

@@ -1,4 +1,4 @@
-"""Saved results and checkpoints. The files in stored/ were written by format 1, and must always open."""
+"""Saved results and checkpoints. The files in stored/ were written in each format, and must always open."""
 
 import dataclasses
 from pathlib import Path
@@ -86,6 +86,25 @@ def test_a_checkpoint_of_format_1_resumes():
     assert_allclose(
         callback.history[1].rate, pd.read_csv(STORED / "checkpoint_1.csv", index_col=0)["rate"].sort_index()
     )
+
+
+@pytest.mark.parametrize("kind", [rt.RateResult, rt.Discoveries, rt.Attributions, rt.Curve, rt.Pairs])
+def test_a_result_of_format_2_opens(kind):
+    name = kind.__name__.lower().removeprefix("rate")
+    expected = pd.read_csv(STORED / f"{name}_2.csv", keep_default_na=False)
+    table = kind.load(STORED / f"{name}_2.safetensors").to_frame().head(12).reset_index(drop=True)
+    pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False)
+
+
+def test_a_checkpoint_of_format_2_opens_and_resumes():
+    path = STORED / "checkpoint_2.ckpt"
+    model, callback = BayesianMLP.load_from_checkpoint(path, weights_only=True), RATECallback(1)
+    x = torch.tensor([[0.0, 0, 0, 0], [1, -1, 0.5, 2], [-3, 2, 1, 0]])
+    assert_allclose(model(x).detach(), [0.19418390, 0.89795649, -2.06063747], rtol=1e-5)
+    callback.load_state_dict(torch.load(path, weights_only=True)["callbacks"][callback.state_key])
+    assert callback.discoveries.sets == [("x0",), ("x1",)]
+    trainer(callback, epochs=3).fit(BayesianMLP(4, hidden=[4]), loader(), ckpt_path=path, weights_only=True)
+    assert (callback.epochs, callback.discoveries) == ([1, 2, 3], None)
 
 
 def test_the_report_of_half_a_million_features_is_small(result, tmp_path):

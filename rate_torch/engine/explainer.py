@@ -67,7 +67,8 @@ class Centre:
     is_exact: bool
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return self.draws(rows).mean(0, keepdim=True)
+        values = self.draws(rows)
+        return values if len(values) == 1 else values.mean(0, keepdim=True)
 
 
 @contextmanager

@@ -87,6 +87,6 @@ class SampledValues:
         return functools.reduce(torch.add, parts)
 
     def _variance_between_orders(self, X: Tensor, starts: Tensor) -> Tensor:
-        turns = range(max(_MANY_SAMPLES // 4, 4 * _MANY_SAMPLES // len(X)))
+        turns = range(max(2 * _MANY_SAMPLES // len(X), 2))
         twice = zip(self._samples(X, starts, turns), self._samples(X, starts, turns), strict=True)
         return functools.reduce(torch.add, ((a - b).square().sum(2) for a, b in twice)) / (2 * len(turns))
