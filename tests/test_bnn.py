@@ -9,7 +9,9 @@ from torch.testing import assert_close
 
 import rate_torch as rt
 from rate_torch.callbacks import RATECallback
+from rate_torch.linalg.summary import Summary
 from rate_torch.models import BayesianMLP, screen
+from rate_torch.models.bnn.network import MeanFieldNetwork
 from rate_torch.posteriors import PyroModel, UntrainedError
 from tests.problems import normal
 from tests.pyro_models import X, Y
@@ -135,3 +137,14 @@ def test_the_screen_finds(kind):
         "classes": torch.stack([a, b.abs(), -c], 1).argmax(1),
     }[kind]
     assert set(screen(X, y, classes=kind == "classes")[:3]) == {3, 11, 20}
+
+
+def test_a_member_of_a_batch_is_the_batch_with_its_other_inputs_closed():
+    batch = MeanFieldNetwork()
+    batch.build(4, "regression", 2, [5], [0, 2, 3])
+    batch.measure(X, Summary.of(torch.cat([X, Y[:, None]], 1)))
+    batch.loc, batch.log_scale = map(torch.nn.Parameter, torch.randn(2, 2, len(batch.loc)))
+    batch.log_noise = torch.nn.Parameter(torch.zeros(2, 1))
+    inputs = torch.tensor([True, False, True])
+    closed = batch.f(batch.encoded(X), batch.loc * batch.perceptron.of_inputs(inputs))
+    assert_close(batch.member(1, inputs, 80)(X), closed[1])

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from rate_torch.cli.workflow.models import SHORT_CHAINS
 from rate_torch.cli.workflow.problem import Problem
 from rate_torch.models.gp.regression import BKRR
 from rate_torch.models.inputs import MAX_DENSE_ROWS
@@ -112,7 +113,7 @@ def _linear(problem: Problem, fold: int) -> Predictor:
     if problem.n_classes > 2 or n >= 5 * p or (problem.study.has_genotypes and n > MAX_DENSE_ROWS):
         return _regression(problem, problem.inputs, problem.training(fold, max(_LINEAR_CELLS // p, min(5 * p, 5000))))
     rows = problem.training(fold, MAX_DENSE_ROWS if problem.study.has_genotypes else _RIDGE_ROWS)
-    ridge = BKRR(kernel="linear", n_iterations=2000)
+    ridge = BKRR(kernel="linear", n_iterations=SHORT_CHAINS)
     ridge.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
     return lambda new: ridge.predict(problem.study.rows(new), problem.covariates_at(new))
 

@@ -28,6 +28,9 @@ from rate_torch.questions.importance.result import RateResult
 
 _PREDICTIVE_DRAWS = 32
 
+#: Iterations of a kernel model that only predicts.
+SHORT_CHAINS = 800
+
 #: The rows on which the model of a fold ranks the features.
 _RANKED_ROWS = 2000
 
@@ -111,9 +114,9 @@ class KernelRidge(Fits):
 
     def _fit(self, fold: int) -> BKRR:
         problem = self.problem
-        model = type(self).kind(seed=problem.seed)
         if fold == N_FOLDS:
-            return model.fit(problem.study.X, problem.y, problem.covariates)
+            return type(self).kind(seed=problem.seed).fit(problem.study.X, problem.y, problem.covariates)
+        model = type(self).kind(seed=problem.seed, n_iterations=SHORT_CHAINS)
         rows = problem.training(fold, self.most_rows)
         return model.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
 

@@ -1,6 +1,5 @@
 """Training the networks of all folds, and that of all rows, as one batch."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -68,7 +67,7 @@ def train_networks(problem: Problem, progress: Progress) -> list[MeanFieldNetwor
         loss = misfit + temper * phased_in(step, int(_WARM_UP * n_steps)) * batch.divergence() / training.sum(1)
         optimiser.step(loss.sum(), _LEARNING_RATE * cosine_decay(step, n_steps))
         progress(step / n_steps)
-    return [_member(batch, k, late[k], int(training[k].sum())) for k in range(len(training))]
+    return [batch.member(k, later[k, columns], int(training[k].sum())) for k in range(len(training))]
 
 
 class _Adam:
@@ -137,12 +136,3 @@ def _encoder(network: MeanFieldNetwork, X: Tensor) -> Callable[[Tensor], Codes]:
 def _minibatches(n_rows: int, size: int, device: torch.device) -> Iterator[Tensor]:
     while True:
         yield from torch.randperm(n_rows).to(device).tensor_split(max(n_rows // size, 1))
-
-
-def _member(batch: MeanFieldNetwork, k: int, is_open: Tensor, n_train: int) -> MeanFieldNetwork:
-    network = copy.deepcopy(batch)
-    network.loc = nn.Parameter(batch.loc[k].detach() * is_open)
-    network.log_scale = nn.Parameter(batch.log_scale[k].detach() + is_open.log())
-    network.log_noise = nn.Parameter(batch.log_noise[k, 0].detach())
-    network.n_train.fill_(n_train)
-    return network.requires_grad_(False)

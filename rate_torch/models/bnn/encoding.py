@@ -105,6 +105,11 @@ class QuantileBins(nn.Module):
         self.rotation.copy_(rotation.to(self.rotation.dtype))
         self.offset.copy_((rotation @ means).to(self.offset.dtype))
 
+    def keep(self, inputs: Tensor) -> None:
+        """Drop all but the marked inputs."""
+        for name, values in list(self.named_buffers()):
+            setattr(self, name, values[:, inputs] if name == "bounds" else values[inputs])
+
     def forward(self, x: Tensor) -> Codes:
         line = ((x.T - self.shift) * self.scale).to(self.scale.dtype).contiguous().clamp(*self.bounds)
         basis = nn.functional.hardtanh_(torch.addcmul(self.intercepts, self.slopes, line[:, None]), 0, 1)

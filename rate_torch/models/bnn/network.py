@@ -1,5 +1,7 @@
 """A perceptron with a mean-field Gaussian posterior over its weights, and the terms of its ELBO."""
 
+import copy
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -103,6 +105,22 @@ class MeanFieldNetwork(nn.Module):
         layers = self.perceptron.layers(self.loc.square() + (2 * self.log_scale).exp())
         log_priors = [layer.shape[-1] * (layer.mean(-1) + _LEAST_VARIANCE).log().sum(-1) for layer in layers]
         return torch.stack(log_priors).sum(0) / 2 - self.log_scale.sum(-1)
+
+    def member(self, k: int, inputs: Tensor, n_train: int) -> "MeanFieldNetwork":
+        """Return network k of a batch on its own, with only the inputs that the mask marks."""
+        network = copy.deepcopy(self)
+        assert self.columns is not None
+        assert isinstance(network.encoding, QuantileBins)
+        network.columns = list(itertools.compress(self.columns, inputs.tolist()))
+        network.widths[0] = len(network.columns)
+        network.perceptron = Perceptron(network.widths, self.perceptron.n_codes, self.perceptron.n_embedded)
+        network.encoding.keep(inputs)
+        kept = self.perceptron.of_inputs(inputs)
+        network.loc = nn.Parameter(self.loc[k, kept].detach())
+        network.log_scale = nn.Parameter(self.log_scale[k, kept].detach())
+        network.log_noise = nn.Parameter(self.log_noise[k, 0].detach())
+        network.n_train.fill_(n_train)
+        return network.requires_grad_(False)
 
     @torch.no_grad()
     def open(self, marked: Tensor) -> None:

@@ -56,6 +56,7 @@ class Perceptron:
         repeated = values.repeat_interleave(self.n_embedded, -1)
         added[..., :-1, :] = values[..., None]
         first[..., :-1, :] = torch.cat([values, repeated], -1)[..., None]
+        embeddings[...] = repeated[..., None]
         return torch.cat([layer.flatten(-2) for layer in (added, first, *later, embeddings)], -1)
 
     @property

@@ -35,10 +35,14 @@ class NetworkWeights(Posterior):
         return lambda rows: self.network.likelihood(sampler(rows)).sample()
 
     def reads(self, n_columns: int) -> Tensor:
-        network = self.network
-        is_read = network.perceptron.layers(network.loc.detach())[0][:-1].any(1).cpu()
-        columns = torch.arange(n_columns) if network.columns is None else torch.tensor(network.columns)
-        return torch.zeros(n_columns, dtype=torch.bool).index_fill_(0, columns[is_read], True)
+        if self.network.columns is None:
+            return super().reads(n_columns)
+        return torch.zeros(n_columns, dtype=torch.bool).index_fill_(0, torch.tensor(self.network.columns), True)
+
+    def cast(self, rows: Tensor) -> Tensor:
+        """The network leaves its input alone, and converts only the columns that it reads."""
+        device = self.network.loc.device
+        return rows if rows.device == device else super().cast(rows)
 
     def _mean_weights(self) -> Tensor:
         if not self.network.n_train:
