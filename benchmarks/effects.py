@@ -27,10 +27,17 @@ ROWS, BACKGROUND = 20, 100
 ERROR = 0.02
 
 
-def network_and_rows(p):
+def target(X, n_used=None):
+    """Eight features have curves and products, and the first ``n_used``, by default all, have small slopes."""
+    used = X[:, :n_used]
+    slopes = torch.randn(used.shape[1], generator=torch.Generator().manual_seed(0)) / used.shape[1] ** 0.5
+    return X[:, 0] * X[:, 1] + (X[:, 2:6].sum(1)).tanh() + X[:, 6].abs() * X[:, 7] + used @ slopes
+
+
+def network_and_rows(p, n_used=None):
     torch.manual_seed(0)
     X = autocorrelated(2000, p, 0.5)
-    y = X[:, 0] * X[:, 1] + (X[:, 2:6].sum(1)).tanh() + X[:, 6].abs() * X[:, 7] + X @ torch.randn(p) / p**0.5
+    y = target(X, n_used)
     layers = nn.Linear(p, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1), nn.Flatten(0)
     return train_plain(nn.Sequential(*layers), X, y, nn.functional.mse_loss, epochs=20).requires_grad_(False), X
 
@@ -127,14 +134,13 @@ def curves():
 
 def discoveries():
     """discover on 1,000 held-out rows with 2,000 of background, beside one explain of the same rows."""
-    for p, kind in itertools.product((50, 500), ("dropout", "BayesianMLP")):
-        network, X = network_and_rows(p)
+    for p, n_used in ((50, 10), (500, 10), (500, 500)):
+        network, X = network_and_rows(p, n_used)
         new = autocorrelated(1000, p, 0.5)
-        y, new_y = (network(rows) + torch.randn(len(rows)) for rows in (X, new))
-        model = MCDropout(network) if kind == "dropout" else train(BayesianMLP(p), X, y, epochs=30)
-        test = functools.partial(rt.discover, model, new, new_y, background=X)
-        times = race(2, explain=functools.partial(rt.explain, model, new), discover=test)
-        print(f"{p} features, {kind}: explain {times['explain']:.2f} s, discover {times['discover']:.2f} s", flush=True)
+        model = MCDropout(network)
+        explain = race(2, explain=functools.partial(rt.explain, model, new))["explain"]
+        found, time = timed(functools.partial(rt.discover, model, new, target(new, n_used), background=X))
+        print(f"{n_used} of {p}: explain {explain:.2f} s, discover {time:.2f} s, {len(found.sets)} found", flush=True)
 
 
 #: Functions of ten inputs from −1 to 1, in the manner of Tsang, Cheng and Liu (2018). Each term names its inputs.
@@ -202,18 +208,25 @@ FUNCTIONS = [
 
 
 def pairs():
-    """The AUC of the true pairs, from BayesianMLP on 10,000 rows with noise of a tenth of f's sd."""
+    """The AUC of the true pairs: of each function, and of BayesianMLP on 10,000 noisy rows of it."""
     scores = []
     for seed, terms in enumerate(FUNCTIONS):
         torch.manual_seed(seed)
         X = 2 * torch.rand(10_000, 10) - 1
-        f = sum(term(*X[:, list(inputs)].T) for inputs, term in terms.items())
+        f = evaluated(terms, X)[0]
         model = train(BayesianMLP(10), X, f + 0.1 * f.std() * torch.randn(len(X)), epochs=30, batch_size=200)
-        result, time = timed(lambda: rt.pairs(model, X))  # noqa: B023
-        truth = [any(set(pair) <= set(inputs) for inputs in terms) for pair in result.members.tolist()]
-        scores.append(roc_auc_score(truth, result.strength))
-        print(f"function {seed + 1}: AUC {scores[-1]:.3f}, {time:.2f} s", flush=True)
-    print(f"mean AUC {np.mean(scores):.3f}")
+        scores.append([auc(rt.pairs(each, X), terms) for each in (functools.partial(evaluated, terms), model)])
+        print(f"function {seed + 1}: {np.round(scores[-1], 3)}", flush=True)
+    print(f"mean: {np.mean(scores, 0).round(3)}")
+
+
+def evaluated(terms, X):
+    return sum(term(*X[:, list(inputs)].T) for inputs, term in terms.items())[None]
+
+
+def auc(result, terms):
+    truth = [any(set(pair) <= set(inputs) for inputs in terms) for pair in result.members.tolist()]
+    return roc_auc_score(truth, result.strength)
 
 
 if __name__ == "__main__":

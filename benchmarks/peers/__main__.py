@@ -69,4 +69,4 @@ def report(rows):
 
 
 if __name__ == "__main__":
-    report([row for seed in range(int(sys.argv[1]) if sys.argv[1:] else 2) for row in runs(seed)])
+    report([row for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1) for row in runs(seed)])

@@ -11,10 +11,9 @@ from torch import Tensor
 
 def mid_ranks(X: Tensor) -> Tensor:
     """Return each value's rank within its column, as a share from 0 to 1. Ties get the middle of their ranks."""
-    values = X.T.contiguous()
-    ordered = values.sort().values
-    below, up_to = (torch.searchsorted(ordered, values, right=right, out_int32=True) for right in (False, True))
-    return (below + up_to).T.float() / (2 * len(X))
+    ordered, order = X.T.contiguous().sort()
+    below, up_to = (torch.searchsorted(ordered, ordered, right=right, out_int32=True) for right in (False, True))
+    return torch.empty_like(below).scatter_(1, order, below + up_to).T.float() / (2 * len(X))
 
 
 def line_scores(Z: Tensor, target: Tensor) -> Tensor:
@@ -22,14 +21,21 @@ def line_scores(Z: Tensor, target: Tensor) -> Tensor:
     return (target @ Z).abs() / len(Z) ** 0.5
 
 
-def curve_scores(ranks: Tensor, target: Tensor, n_bins: int) -> Tensor:
-    """Return the z of the target's analysis of variance over each column's quantile bins."""
-    bins = (ranks.T * n_bins).long()
-    zeros = target.new_zeros(len(bins), n_bins)
-    sums = zeros.scatter_add(1, bins, target.expand_as(bins)).T
-    counts = zeros.scatter_add(1, bins, torch.ones_like(target).expand_as(bins)).T
-    df = ((counts > 0).sum(0) - 1).clamp(min=1)
-    return chi2_as_z((sums.square() / counts.clamp(min=1)).sum(0), df)
+class Bins:
+    """The quantile bins of some columns, given their ranks."""
+
+    def __init__(self, ranks: Tensor, n_bins: int) -> None:
+        self.bins = (ranks.T * n_bins).long()
+        self.zeros = ranks.new_zeros(len(self.bins), n_bins)
+        self.counts = self._sums(torch.ones_like(ranks[:, 0]))
+
+    def scores(self, target: Tensor) -> Tensor:
+        """Return the z of the target's analysis of variance over each column's bins."""
+        df = ((self.counts > 0).sum(1) - 1).clamp(min=1)
+        return chi2_as_z((self._sums(target).square() / self.counts.clamp(min=1)).sum(1), df)
+
+    def _sums(self, values: Tensor) -> Tensor:
+        return self.zeros.scatter_add(1, self.bins, values.expand_as(self.bins))
 
 
 def chi2_as_z(chi2: Tensor, df: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from rate_torch._base.arrays import Array, as_rows
 from rate_torch.core.sample import evenly
 from rate_torch.inputs.features import Features
-from rate_torch.linalg.association import chi2_as_z, curve_scores, line_scores, mid_ranks, noise_level, product_scores
+from rate_torch.linalg.association import Bins, chi2_as_z, line_scores, mid_ranks, noise_level, product_scores
 from rate_torch.linalg.blocks import concatenated, leading_eigen
 from rate_torch.linalg.design import require_variation, standardised
 from rate_torch.linalg.source import require_finite_rows
@@ -122,7 +122,8 @@ class ColumnScreen:
         best = []
         for block in self.blocks:
             ranks = self._ranks(block)
-            scores = [curve_scores(ranks, target, _BINS)[None] for target in targets.T]
+            bins = Bins(ranks, _BINS)
+            scores = [bins.scores(target)[None] for target in targets.T]
             lines = _standardised_(ranks)
             scores += [line_scores(form, targets.T) for form in (lines, _standardised_(lines.square()))]
             best.append(torch.cat(scores).amax(0))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.sample import evenly
-from rate_torch.linalg.association import curve_scores, line_scores, noise_level, product_scores
+from rate_torch.linalg.association import Bins, line_scores, noise_level, product_scores
 from rate_torch.linalg.design import standardised
 from rate_torch.linalg.splines import hats
 from rate_torch.linalg.tolerances import DEPENDENCE, TINY
@@ -108,6 +108,7 @@ class ConditionalMean:
         self.values = columns.values[fitted].T.contiguous().T
         self.ranks = columns.ranks[fitted].T.contiguous().T
         self.n_bins = min(max(int(len(fitted) ** 0.5) // 4, 4), 16)
+        self.bins = Bins(self.ranks, self.n_bins)
 
     def __call__(self, targets: Tensor, excluded: Tensor, n_rows: int, design_effect: float) -> tuple[Tensor, float]:
         """Return the predictions at the first rows, and the degrees of freedom per fitted row.
@@ -167,14 +168,14 @@ class ConditionalMean:
         return scores
 
     def _add_curves(self, terms: _Terms, residual: Tensor, search: _Search) -> Tensor:
-        scores = curve_scores(self.ranks, residual / search.inflation, self.n_bins).masked_fill_(search.excluded, 0)
+        scores = self.bins.scores(residual / search.inflation).masked_fill_(search.excluded, 0)
         terms.curves = sorted({*terms.curves, *_best(scores, _CURVES, noise_level(len(scores)))})
         return scores
 
     def _add_products(self, terms: _Terms, residual: Tensor, search: _Search, relevance: Tensor) -> Tensor:
         factors = (~search.excluded).nonzero()[:, 0]
         if len(factors) > _FACTORS:  # the factors of a product show in the size of the residuals
-            spreads = curve_scores(self.ranks, standardised(residual.abs()), self.n_bins)
+            spreads = self.bins.scores(standardised(residual.abs()))
             factors = factors[relevance.maximum(spreads)[factors].topk(_FACTORS).indices]
         values = self.values[:, factors]
         products = product_scores(values, values, residual).triu_(1).flatten() / search.inflation
