@@ -7,7 +7,6 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-import shap
 import torch
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -122,6 +121,7 @@ def by_shop(x):
 
 
 def test_to_shap_opens_its_plots():
+    shap = pytest.importorskip("shap")
     matplotlib.use("agg")
     result = rt.attribute(by_shop, SHOPS.rename(columns={"$x^$": "x"}).iloc[:20])
     explanation = result.to_shap()
