@@ -28,7 +28,7 @@ from rate_torch.posteriors import LastLayerLaplace, MCDropout
 from tests.gp_models import Exact, Variational, pyro_gp
 from tests.modules import DropoutModule, Elbo, ElboModule, GPModule, ManualSVI, Steps
 from tests.pyro_models import X, Y
-from tests.training import QUIET, fit, loader, trainer
+from tests.training import QUIET, WEIGHTS_ONLY, fit, loader, trainer
 
 pytestmark = pytest.mark.filterwarnings("error:RATECallback")
 
@@ -281,7 +281,7 @@ def test_history_survives_a_resume_and_a_test_of_the_best_checkpoint(tmp_path):
     assert callback.epochs == [1, 2, 3]
 
     resumed = RATECallback(1, names=list("abcd"))
-    trainer(resumed, epochs=5).fit(BayesianMLP(4), loader(), ckpt_path=path, weights_only=True)
+    trainer(resumed, epochs=5).fit(BayesianMLP(4), loader(), ckpt_path=path, **WEIGHTS_ONLY)
     assert resumed.epochs == [1, 2, 3, 4, 5]
     pd.testing.assert_frame_equal(resumed.history[2].to_frame(), callback.result.to_frame())
 

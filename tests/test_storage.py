@@ -14,7 +14,7 @@ from rate_torch._base.storage import save_state
 from rate_torch.callbacks import RATECallback
 from rate_torch.models import BayesianMLP
 from tests.problems import curved_problem, normal
-from tests.training import loader, trainer
+from tests.training import WEIGHTS_ONLY, loader, trainer
 
 STORED = Path(__file__).parent / "stored"
 
@@ -41,7 +41,7 @@ def test_a_cut_off_newer_or_foreign_file_is_refused(result, tmp_path):
         (tmp_path / "cut").write_bytes(path.read_bytes()[:size])
         with pytest.raises(ValueError, match="cut off"):
             rt.RateResult.load(tmp_path / "cut")
-    save_state({"format": 3}, path)
+    save_state({"format": 3, "values": torch.ones(1)}, path)
     with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         rt.RateResult.load(path)
     safetensors.torch.save_file({"weight": torch.ones(2)}, path)
@@ -80,7 +80,7 @@ def test_a_result_of_format_1_opens():
 def test_a_checkpoint_of_format_1_resumes():
     callback = RATECallback(1)
     trainer(callback, epochs=3).fit(
-        BayesianMLP(4, hidden=[4]), loader(), ckpt_path=STORED / "checkpoint_1.ckpt", weights_only=True
+        BayesianMLP(4, hidden=[4]), loader(), ckpt_path=STORED / "checkpoint_1.ckpt", **WEIGHTS_ONLY
     )
     assert callback.epochs == [1, 2, 3]
     assert_allclose(
@@ -103,7 +103,7 @@ def test_a_checkpoint_of_format_2_opens_and_resumes():
     assert_allclose(model(x).detach(), [0.19418390, 0.89795649, -2.06063747], rtol=1e-5)
     callback.load_state_dict(torch.load(path, weights_only=True)["callbacks"][callback.state_key])
     assert callback.discoveries.sets == [("x0",), ("x1",)]
-    trainer(callback, epochs=3).fit(BayesianMLP(4, hidden=[4]), loader(), ckpt_path=path, weights_only=True)
+    trainer(callback, epochs=3).fit(BayesianMLP(4, hidden=[4]), loader(), ckpt_path=path, **WEIGHTS_ONLY)
     assert (callback.epochs, callback.discoveries) == ([1, 2, 3], None)
 
 

@@ -1,5 +1,7 @@
 """Quiet, short Lightning runs."""
 
+import inspect
+
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -12,6 +14,10 @@ QUIET = {
     "enable_progress_bar": False,
     "enable_model_summary": False,
 }
+
+
+#: Lightning 2.5 has no such option.
+WEIGHTS_ONLY = {"weights_only": True} if "weights_only" in inspect.signature(Trainer.fit).parameters else {}
 
 
 def loader(x=X, y=Y, **options):

@@ -54,10 +54,10 @@ def plot_curves(
         )
         ax.locator_params(axis="x", nbins=5)
     if 1 < len(curves) <= _LABELLED_CURVES:
-        labels = [printable(label, 22) for label in curves]
-        legend = ax.legend(
-            handles, labels, title=printable(titles[2] or "", 24), frameon=False, fontsize=8, title_fontsize=8
-        )
+        title = printable(titles[2] or "", 24)
+        legend = ax.legend(handles, ["-"] * len(curves), title=title, frameon=False, fontsize=8, title_fontsize=8)
+        for text, label in zip(legend.get_texts(), curves, strict=True):  # matplotlib 3.8 drops a label such as _a
+            text.set_text(printable(label, 22))
         for text in (*legend.get_texts(), legend.get_title()):
             text.set(**AS_TEXT)
     ax.locator_params(axis="y", nbins=5)
