@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torchvision
 from torch import nn
 from torch.testing import assert_close
 
@@ -153,6 +152,7 @@ def test_the_default_prior_maximises_the_marginal_likelihood():
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
 def test_a_torchvision_classifier_needs_no_retraining(name):
+    torchvision = pytest.importorskip("torchvision")
     network, images = torchvision.models.get_model(name, num_classes=5), normal(40, 3, 32, 32).float()
     torch.optim.swa_utils.update_bn([images], network)
     posterior = LastLayerLaplace(network, images, likelihood="classification")
