@@ -4,7 +4,6 @@ The studies ``scan`` and ``variance`` need the programs plink1.9 and gemma, whic
 """
 
 import functools
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pandas as pd
 import torch
 
 import rate_torch as rt
-from benchmarks.common import cost, main, race, seconds
+from benchmarks.common import cost, main, race, run_quietly, seconds
 from benchmarks.problems import friedman
 from examples import real_data
 from examples.real_data import mouse_genotypes, mouse_traits
@@ -99,12 +98,6 @@ def mice():
     print(f"{times['analysis']:.2f} s, {times['analysis'] / times['product']:.1f} × X @ X.T, {memory:.2f} GB extra")
 
 
-def run(*command, folder):
-    subprocess.run(
-        list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-
-
 def scan():
     """body weight on the mice, from the .bed file to the p-values"""
     traits = mouse_traits()
@@ -120,7 +113,8 @@ def scan():
             "--allow-no-sex",
         ]
         times = race(
-            plink=lambda: run(*plink, folder=folder), ours=lambda: Scan().fit(mouse_genotypes(), traits["body_weight"])
+            plink=lambda: run_quietly(*plink, folder=folder),
+            ours=lambda: Scan().fit(mouse_genotypes(), traits["body_weight"]),
         )
     print(f"plink {times['plink']:.2f} s, ours {times['ours']:.2f} s: {times['plink'] / times['ours']:.1f} × faster")
 
@@ -136,7 +130,7 @@ def variance():
         (folder / "kernels.txt").write_text("K1.txt\nK2.txt\nK3.txt\n")
         np.savetxt(folder / "trait.txt", y)
         gemma = ["gemma", "-p", "trait.txt", "-mk", "kernels.txt", "-vc", 1, "-silence"]
-        times = race(gemma=lambda: run(*gemma, folder=folder), ours=lambda: variance_components(X, y))
+        times = race(gemma=lambda: run_quietly(*gemma, folder=folder), ours=lambda: variance_components(X, y))
     print(f"GEMMA {times['gemma']:.2f} s, ours {times['ours']:.2f} s: {times['gemma'] / times['ours']:.1f} × faster")
 
 

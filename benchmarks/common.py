@@ -4,6 +4,7 @@ import ctypes
 import gc
 import logging
 import re
+import subprocess
 import sys
 import time
 import warnings
@@ -46,6 +47,12 @@ def cost(function):
     before = peak_memory()
     time = seconds(function)
     return time, peak_memory() - before
+
+
+def run_quietly(*command, folder):
+    subprocess.run(
+        list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def peak_memory():

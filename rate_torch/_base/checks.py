@@ -48,3 +48,8 @@ def require_same_columns(given: Sequence[str] | None, fitted: Sequence[str] | No
             "The columns of X differ from those that the model was fitted to, or are in another order. "
             f"Pass them as in training: {list(fitted)[:8]}."
         )
+
+
+def require_error_rate(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level is the family-wise error rate and must lie between 0 and 1, but is {level}.")

@@ -3,7 +3,7 @@
 import datetime
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _PATIENCE = datetime.timedelta(minutes=2)
@@ -42,8 +43,8 @@ class Processes:
             store.wait([f"{prefix}/{rank}" for rank in range(processes.count)], _PATIENCE)
         except RuntimeError as error:
             raise RuntimeError(
-                "Under torch.distributed every process must call explain(), but some did not within two minutes. "
-                "To explain on one process only, pass distributed=False."
+                "Under torch.distributed every process must make this call, but some did not within two minutes. "
+                "To work on one process only, pass distributed=False."
             ) from error
         return processes
 
@@ -63,6 +64,18 @@ class Processes:
         with self.together():
             mine = [work(slice(start, stop))] if stop > start else []
         return [result for theirs in self.gather(mine, device) for result in theirs]
+
+    def dealt(self, work: Callable[[S], T], items: Sequence[S], device: torch.device) -> list[T]:
+        """Deal the items out to the processes in turn, and return all the results in the order of the items."""
+        with self.together():
+            mine = [work(item) for item in items[self.rank :: self.count]]
+        theirs = self.gather(mine, device)
+        return [theirs[i % self.count][i // self.count] for i in range(len(items))]
+
+    def add_up(self, values: torch.Tensor) -> None:
+        """Replace each process's values by their sum over the processes."""
+        if self.count > 1:
+            distributed.all_reduce(values)
 
     @contextmanager
     def together(self) -> Iterator[None]:

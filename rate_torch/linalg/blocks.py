@@ -36,18 +36,30 @@ def concatenated(parts: Iterable[Tensor], length: int) -> Tensor:
 class Gram:
     """A running sum of ``block @ block.T``. Only the lower triangle is computed, which halves the work."""
 
-    def __init__(self, size: int, device: torch.device) -> None:
-        self.lower = torch.zeros(size, size, dtype=torch.float64, device=device)
+    def __init__(self, size: int, device: torch.device, dtype: torch.dtype = torch.float64) -> None:
+        self.lower = torch.zeros(size, size, dtype=dtype, device=device)
 
     def add(self, block: Tensor) -> "Gram":
-        strip = _STRIP if len(block) > 4 * _STRIP else _STRIP // 2
-        for start in range(0, len(block), strip):
-            stop = start + strip
-            self.lower[start:stop, :stop].addmm_(block[start:stop], block[:stop].T)
+        add_lower_product(self.lower, block)
         return self
 
     def matrix(self) -> Tensor:
-        return self.lower.tril().add_(self.lower.tril(-1).T)
+        """Return the sum. It shares its memory with ``lower``, so that a large one is held once."""
+        lower = self.lower
+        for start in range(0, len(lower), _STRIP):
+            strip = slice(start, start + _STRIP)
+            corner = lower[strip, strip].tril()
+            lower[strip, strip] = corner + corner.tril(-1).T
+            lower[strip, strip.stop :] = lower[strip.stop :, strip].T
+        return lower
+
+
+def add_lower_product(matrix: Tensor, block: Tensor, weight: float = 1.0) -> None:
+    """Add a multiple of ``block @ block.T`` to a matrix. Only its lower triangle is right afterwards."""
+    strip = _STRIP if len(block) > 4 * _STRIP else _STRIP // 2
+    for start in range(0, len(block), strip):
+        stop = start + strip
+        matrix[start:stop, :stop].addmm_(block[start:stop], block[:stop].T, alpha=weight)
 
 
 def gram_of(block: Tensor) -> Tensor:

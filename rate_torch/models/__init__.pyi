@@ -1,4 +1,6 @@
 from .bnn.module import BayesianMLP as BayesianMLP
+from .genetics.scan import MixedScan as MixedScan
+from .genetics.scan import heritability as heritability
 from .gp.regression import BKRR as BKRR
 from .gp.regression import GPRegression as GPRegression
 from .linear.method import LinearMethod as LinearMethod
@@ -7,6 +9,7 @@ from .linear.regressions import Lasso as Lasso
 from .linear.regressions import LeastSquares as LeastSquares
 from .linear.scan import Scan as Scan
 from .linear.spike_slab import SpikeAndSlab as SpikeAndSlab
+from .linear.susie import SuSiE as SuSiE
 from .ndag import NDAG as NDAG
 from .ndag import NDAGRegression as NDAGRegression
 from .screening import screen as screen

@@ -8,6 +8,7 @@ from scipy import special
 from torch import Tensor
 
 from rate_torch._base.arrays import Array
+from rate_torch._base.checks import require_error_rate
 from rate_torch.linalg.source import Matrix
 from rate_torch.models.linear.method import Adjusted, LinearMethod
 
@@ -27,8 +28,7 @@ class Scan(LinearMethod):
     """
 
     def __init__(self, level: float = 0.05) -> None:
-        if not 0 < level < 1:
-            raise ValueError(f"level is the family-wise error rate and must lie between 0 and 1, but is {level}.")
+        require_error_rate(level)
         self.level = level
 
     def predict(self, X: Array | Matrix) -> Tensor:
@@ -40,7 +40,7 @@ class Scan(LinearMethod):
         degrees = X.degrees - 1
         inverse = torch.where(tested, 1 / squares, 0)
         unexplained = (1 - products.square() * inverse / (y @ y)).clamp(1e-16, 1)
-        scores = _log10_p_values(unexplained, degrees).abs()
+        scores = log10_p_values(unexplained, degrees).abs()
         self.se = (unexplained * (y @ y) / degrees * inverse).sqrt() * self._unit
         self.p_value = 10**-scores
         self.threshold = self.level / max(int(tested.sum()), 1)
@@ -48,7 +48,7 @@ class Scan(LinearMethod):
         return scores, products * inverse
 
 
-def _log10_p_values(unexplained: Tensor, degrees: int) -> Tensor:
+def log10_p_values(unexplained: Tensor, degrees: int) -> Tensor:
     """Return log₁₀ of the t test's p-value, I_x(ν/2, ½) for x = 1 − r², also where the value itself underflows."""
     x = unexplained.cpu().numpy()
     a = degrees / 2

@@ -1,0 +1,1 @@
+"""Tests of markers in related samples: the mixed model, its loci and its interacting pairs."""

@@ -1,0 +1,95 @@
+"""One trait's test of every marker, and the threshold that a genome of such markers needs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rate_torch._base.progress import Progress
+from rate_torch.engine.processes import Processes
+from rate_torch.linalg.tolerances import TINY
+from rate_torch.models.genetics.genome import Genome
+from rate_torch.models.genetics.null import NullModel, Tests
+from rate_torch.models.linear.scan import log10_p_values
+
+#: The null traits behind the threshold. They put a level of 5% within 1% of that.
+_NULL_TRAITS = 500
+
+#: So few traits say little about a lower level than this. Its threshold is scaled down instead.
+_LOWEST_LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Association:
+    """A trait, scanned.
+
+    Attributes:
+        covariates: A basis of the intercept and the covariates.
+        y: The trait, with NaN for a gap.
+        tests: Those of all markers.
+        threshold: The p-value that the best of the tested markers passes, with probability ``level``, if none matters.
+    """
+
+    null: NullModel
+    covariates: Tensor
+    y: Tensor
+    tests: Tests
+    level: float
+    threshold: float
+    processes: Processes
+
+    @property
+    def genome(self) -> Genome:
+        return self.null.relatedness.genome
+
+    @property
+    def tested(self) -> Tensor:
+        return (self.tests.se > 0).nonzero()[:, 0].cpu()
+
+
+def scan_markers(
+    null: NullModel, chosen: Tensor, level: float, seed: int, processes: Processes, progress: Progress
+) -> tuple[Tests, float]:
+    """Test the markers that a mask has chosen, each without its chromosome in the kinship. Return the threshold too."""
+    genome = null.relatedness.genome
+    null_traits = _null_traits(null, seed)
+    parts = [part for part in genome.parts if chosen[part].any()]
+
+    def scan(number: int) -> tuple[Tensor, Tensor]:
+        part = parts[number]
+        model = null.whitened(without=part)
+        best = null_traits.new_zeros(_NULL_TRAITS)
+        results = []
+        for block in genome.blocks(part[chosen[part]]):
+            doses = genome.doses(block)
+            whitened = model.columns(doses)
+            results.append(torch.stack(model.test(doses, whitened), 1))
+            norms = torch.linalg.vector_norm(whitened, dim=0)
+            best = best.maximum((null_traits @ whitened).div_(norms).nan_to_num_(0).abs_().amax(1))
+        progress((number + 1) / len(parts))
+        return torch.cat(results), best
+
+    results, correlations = zip(*processes.dealt(scan, range(len(parts)), genome.X.device), strict=True)
+    table = results[0].new_zeros(len(chosen), 3)
+    table[torch.cat([part[chosen[part]] for part in parts])] = torch.cat(results)
+    measured = max(level, _LOWEST_LEVEL)
+    r = torch.stack(correlations).amax(0).double().quantile(1 - measured)
+    threshold = 10 ** float(log10_p_values((1 - r[None] ** 2).clamp(min=TINY), null_traits.shape[1] - 1))
+    return Tests(*table.T.contiguous()), min(threshold, measured) * level / measured
+
+
+def _null_traits(null: NullModel, seed: int) -> Tensor:
+    """Return rows of norm 1 that are drawn from the whitened residuals, and so keep their skew and their outliers.
+
+    The tests of cases are already corrected for those, and get normal draws.
+    """
+    residuals = null.whitened().y
+    shape = _NULL_TRAITS, len(residuals)
+    generator = torch.Generator().manual_seed(seed)
+    if null.odds is None:
+        pool = residuals[: len(null.known)][null.known]
+        draws = pool[torch.randint(len(pool), shape, generator=generator, dtype=torch.int32)]
+    else:
+        draws = torch.randn(shape, generator=generator, dtype=torch.float32).to(residuals)
+    return functional.normalize(draws)

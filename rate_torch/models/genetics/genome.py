@@ -1,0 +1,127 @@
+"""Markers along their chromosomes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rate_torch._base.arrays import Array, column_names
+from rate_torch.linalg.blocks import block_length
+from rate_torch.linalg.source import Matrix, as_matrix, require_finite_rows
+from rate_torch.linalg.summary import varying
+from rate_torch.models.linear.susie import unit_columns
+
+#: Markers that are all on one chromosome are left out of the kinship in so many stretches.
+_STRETCHES = 10
+
+#: Linkage is looked for among so many markers on each side.
+_REACH = 1000
+
+#: Two markers are linked if r² passes the first number, and n·r² the second, which chance does not reach.
+_LINKED_R2, _LINKED_CHI2 = 0.1, 25
+
+#: A square that keeps less than this share of its norm beside the dose is rounding: the marker has two genotypes.
+_STRAIGHT = 1e-3
+
+
+@dataclass(frozen=True)
+class Genome:
+    """Positions of markers are those of X's columns, and stay on the CPU.
+
+    Attributes:
+        places: ``chromosome`` and ``position``, indexed by name.
+        chromosomes: The markers of each, in the order of the map. Those with none count as one more.
+        chromosome_of: The number of each marker's chromosome.
+    """
+
+    X: Matrix
+    places: pd.DataFrame
+    chromosomes: list[Tensor]
+    chromosome_of: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        X: Array | Matrix,
+        chromosomes: Array | None = None,
+        positions: Array | None = None,
+        names: Sequence[str] | None = None,
+    ) -> "Genome":
+        rows = as_matrix(X)
+        require_finite_rows(rows)
+        p = rows.shape[1]
+        names = column_names(X) if names is None else names
+        given = {"chromosomes": chromosomes, "positions": positions, "names": names}
+        if wrong := [name for name, values in given.items() if values is not None and np.shape(values) != (p,)]:
+            raise ValueError(f"X has {p:,} markers, so {wrong[0]} must hold one value for each of them.")
+        places = pd.DataFrame(
+            {"chromosome": _series(chromosomes, p), "position": _series(positions, p).astype("Float64").astype(float)}
+        )
+        codes = pd.factorize(places["chromosome"], use_na_sentinel=False)[0]
+        # A marker with no position stays behind the one before it in the file.
+        order = np.lexsort((places["position"].groupby(codes).ffill().fillna(-np.inf), codes))
+        members = torch.tensor(order).split(np.bincount(codes).tolist())
+        labels = pd.Index([f"x{j}" for j in range(p)] if names is None else list(names))
+        return cls(rows, places.set_axis(labels), list(members), torch.tensor(codes))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The precision of the large products: that of X, and at least float32."""
+        return torch.promote_types(self.X.dtype, torch.float32)
+
+    @property
+    def parts(self) -> list[Tensor]:
+        """The sets of markers that are left out of the kinship, one at a time."""
+        if len(self.chromosomes) > 1:
+            return self.chromosomes
+        return list(self.chromosomes[0].tensor_split(min(_STRETCHES, self.X.shape[1])))
+
+    def blocks(self, markers: Tensor) -> Iterator[Tensor]:
+        return iter(markers.split(block_length(len(self.X))) if len(markers) else ())
+
+    def doses(self, markers: Tensor) -> Tensor:
+        """Return the markers' columns about their means. Those that do not vary are 0."""
+        block = self.X[:, markers].to(self.dtype)
+        varies = varying(block.amin(0), block.amax(0))
+        block = block.sub_(block.mean(0))
+        return block if varies.all() else block.mul_(varies)
+
+    def unit_doses(self, markers: Tensor) -> Tensor:
+        return unit_columns(self.doses(markers))[0]
+
+    def region(self, marker: int) -> tuple[Tensor, Tensor]:
+        """Return the stretch from the first to the last marker that is linked to this one, and their r² with it."""
+        chromosome = self.chromosomes[int(self.chromosome_of[marker])]
+        place = int((chromosome == marker).nonzero())
+        start = max(place - _REACH, 0)
+        near = chromosome[start : place + _REACH + 1]
+        columns = self.unit_doses(near)
+        r2 = (columns[:, place - start] @ columns).square().cpu()
+        is_linked = (r2 >= max(_LINKED_R2, min(_LINKED_CHI2 / len(self.X), 0.5))) | (near == marker)
+        ends = is_linked.nonzero()[:, 0]
+        stretch = slice(int(ends[0]), int(ends[-1]) + 1)
+        return near[stretch], r2[stretch]
+
+    def are_linked(self, first: int, second: int) -> bool:
+        """Return whether the two markers' regions meet, so that together they may tag a third variant."""
+        if self.chromosome_of[first] != self.chromosome_of[second]:
+            return False
+        return bool(torch.isin(self.region(first)[0], self.region(second)[0]).any())
+
+
+def dominance(doses: Tensor) -> Tensor:
+    """Return heterozygosity, less its regression on the dose. For doses of 0, 1 and 2 it is 1 − (x − 1)²."""
+    squares = doses.square()
+    norms = squares.sum(0)
+    slopes = ((squares * doses).sum(0) / norms).nan_to_num_(0)
+    codes = torch.addcmul(norms / len(doses) - squares, doses, slopes)
+    return codes.mul_(torch.linalg.vector_norm(codes, dim=0) > _STRAIGHT * torch.linalg.vector_norm(squares, dim=0))
+
+
+def _series(values: Array | None, length: int) -> pd.Series:
+    if values is None:
+        return pd.Series([None] * length, dtype=object)
+    return pd.Series(values.tolist() if isinstance(values, Tensor) else list(values), dtype=object)

@@ -1,0 +1,208 @@
+"""The covariance of a trait among related samples: V = σ²_g K + Σ σ²_s ZZᵀ + σ²_e I.
+
+K is the kinship from the standardised markers, with a mean diagonal of 1, and each Z marks the levels of a shared
+environment. Variances are in that order. Rows are scaled by the roots of their weights, which are 0 for a gap in y.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from rate_torch._base.memory import require_memory
+from rate_torch.engine.processes import Processes
+from rate_torch.linalg.blocks import Gram, add_lower_product, block_length
+from rate_torch.models.genetics.genome import Genome
+
+NONE = torch.empty(0, dtype=torch.long)
+
+
+class Factor(ABC):
+    """V, factorised."""
+
+    @abstractmethod
+    def whiten(self, columns: Tensor) -> Tensor:
+        """Return columns whose inner products are those of the given ones under V⁻¹. They may have more rows."""
+
+    @abstractmethod
+    def solve(self, columns: Tensor) -> Tensor:
+        """Return V⁻¹ times the columns."""
+
+    @abstractmethod
+    def traces(self) -> Tensor:
+        """Return tr(V⁻¹A) for K and for each ZZᵀ. The factor cannot be used afterwards."""
+
+
+@dataclass(frozen=True)
+class Relatedness(ABC):
+    """``levels`` numbers each row's level of each shared environment, and ``roots`` has shape (n, 1)."""
+
+    genome: Genome
+    levels: Sequence[Tensor]
+    roots: Tensor
+
+    def weighted(self, weights: Tensor) -> Self:
+        return replace(self, roots=weights.sqrt().to(self.roots)[:, None])
+
+    def times(self, columns: Tensor) -> Tensor:
+        """Return K, each ZZᵀ and I times the columns, along a new first axis."""
+        scaled = columns * self.roots
+        shared = (torch.zeros_like(scaled).index_add_(0, level, scaled)[level] for level in self.levels)
+        return torch.cat([torch.stack([self._kinship_times(scaled), *shared]) * self.roots, columns[None]])
+
+    @abstractmethod
+    def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
+        """Factorise V, with the kinship from all but some of the markers."""
+
+    @abstractmethod
+    def _kinship_times(self, columns: Tensor) -> Tensor: ...
+
+
+def relatedness_of(genome: Genome, levels: Sequence[Tensor], processes: Processes) -> Relatedness:
+    """Hold the kinship or, if they are much the fewer, the markers themselves. The processes share the blocks."""
+    n, p = genome.X.shape
+    device = genome.X.device
+    widths = [int(level.max()) + 1 for level in levels]
+    require_room(n, p + sum(widths), genome.dtype, device)
+    roots = torch.ones(n, 1, dtype=genome.dtype, device=device)
+    blocks = list(genome.blocks(torch.arange(p)))
+    if _is_tall(n, p + sum(widths)):
+        columns = roots.new_zeros(n, p + sum(widths))
+        for block in blocks:
+            columns[:, int(block[0]) : int(block[-1]) + 1] = genome.unit_doses(block)
+        for level, part in zip(levels, columns[:, p:].split(widths, 1) if widths else (), strict=True):
+            part.scatter_(1, level[:, None], 1.0)
+        return _Columns(genome, levels, roots, columns, [p, *widths])
+    total = Gram(n, device, genome.dtype)
+    with processes.together():
+        for block in blocks[processes.rank :: processes.count]:
+            total.add(genome.unit_doses(block))
+    processes.add_up(total.lower)
+    return _Matrix(genome, levels, roots, total.matrix())
+
+
+def require_room(n_samples: int, n_columns: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Refuse a mixed model that cannot fit: three n × n matrices, or the columns with five of their Gram matrix."""
+    is_tall = _is_tall(n_samples, n_columns)
+    held = n_samples * n_columns + 10 * n_columns**2 if is_tall else 3 * n_samples**2
+    work = f"A mixed model of {n_samples:,} samples and {n_columns:,} markers"
+    remedy = "Use fewer samples, which the command's --keep chooses, or a machine with more memory."
+    require_memory(dtype.itemsize * held, device, work, remedy)
+
+
+def _is_tall(n_samples: int, n_columns: int) -> bool:
+    return 3 * n_columns < n_samples
+
+
+def _kinship_scale(n_samples: int, n_markers: float) -> float:
+    """Return what brings the products of so many markers of norm 1 to a mean diagonal of 1."""
+    return n_samples / n_markers if n_markers > 0.5 else 0.0
+
+
+@dataclass(frozen=True)
+class _Matrix(Relatedness):
+    """``products`` is the sum of the outer products of the markers, each of norm 1."""
+
+    products: Tensor
+
+    @cached_property
+    def scale(self) -> float:
+        return _kinship_scale(len(self.products), float(self.products.trace()))
+
+    def _kinship_times(self, columns: Tensor) -> Tensor:
+        return self.products @ columns * self.scale
+
+    def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
+        genetic, *shared, noise = variances
+        V = self.products.clone()
+        for block in self.genome.blocks(without):
+            add_lower_product(V, self.genome.unit_doses(block), -1)
+        V *= genetic * _kinship_scale(len(V), float(V.trace()))
+        for level, variance in zip(self.levels, shared, strict=True):
+            for strip, own in zip(V.split(block_length(len(V))), level.split(block_length(len(V))), strict=True):
+                strip.add_(own[:, None] == level, alpha=variance)
+        V.mul_(self.roots).mul_(self.roots.T).diagonal().add_(noise)
+        return _Cholesky(self, torch.linalg.cholesky(V.T, upper=True, out=V.T))
+
+
+@dataclass(frozen=True)
+class _Cholesky(Factor):
+    relatedness: _Matrix
+    upper: Tensor
+
+    def whiten(self, columns: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.upper.T, columns, upper=False)
+
+    def solve(self, columns: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.upper, self.whiten(columns), upper=True)
+
+    def traces(self) -> Tensor:
+        related = self.relatedness
+        inverse = torch.cholesky_inverse(self.upper, upper=True).T.mul_(related.roots).mul_(related.roots.T)
+        sums = [torch.zeros_like(inverse[: int(z.max()) + 1]).index_add_(0, z, inverse) for z in related.levels]
+        shared = [own.gather(0, z[None]).sum() for own, z in zip(sums, related.levels, strict=True)]
+        return torch.stack([inverse.mul_(related.products).sum() * related.scale, *shared]).double()
+
+
+@dataclass(frozen=True)
+class _Columns(Relatedness):
+    """``columns`` holds the markers, each of norm 1, and then each Z. ``widths`` counts those of each variance."""
+
+    columns: Tensor
+    widths: list[int]
+
+    @cached_property
+    def gram(self) -> Tensor:
+        total = Gram(self.columns.shape[1], self.columns.device)
+        length = block_length(self.columns.shape[1])
+        for rows, roots in zip(self.columns.split(length), self.roots.split(length), strict=True):
+            total.add((rows * roots).T.double())
+        return total.matrix()
+
+    @cached_property
+    def _varies(self) -> Tensor:
+        return (torch.linalg.vector_norm(self.columns[:, : self.widths[0]], dim=0) > 0).double()
+
+    def _kinship_times(self, columns: Tensor) -> Tensor:
+        markers = self.columns[:, : self.widths[0]]
+        return markers @ (markers.T @ columns) * _kinship_scale(len(markers), float(self._varies.sum()))
+
+    def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
+        genetic, *shared, noise = variances
+        kept = self._varies.index_fill(0, without.to(self.columns.device), 0)
+        priors = [kept * genetic * _kinship_scale(len(self.columns), float(kept.sum()))]
+        priors += [kept.new_full((width,), variance) for width, variance in zip(self.widths[1:], shared, strict=True)]
+        scales = (torch.cat(priors) / noise).sqrt()[:, None]
+        precision = self.gram * scales * scales.T
+        precision.diagonal().add_(1)
+        return _Ridge(self, variances, scales, torch.linalg.cholesky(precision))
+
+
+@dataclass(frozen=True)
+class _Ridge(Factor):
+    """V = σ²_e (I + AAᵀ), where A is the columns times ``scales``. So σ²_e bᵀV⁻¹b = min ‖b − Au‖² + ‖u‖²."""
+
+    relatedness: _Columns
+    variances: Sequence[float]
+    scales: Tensor
+    lower: Tensor
+
+    def whiten(self, columns: Tensor) -> Tensor:
+        return torch.cat(self._regression(columns)).div_(self.variances[-1] ** 0.5)
+
+    def solve(self, columns: Tensor) -> Tensor:
+        return self._regression(columns)[0] / self.variances[-1]
+
+    def traces(self) -> Tensor:
+        leverages = (1 - torch.cholesky_inverse(self.lower).diagonal()).split(self.relatedness.widths)
+        return torch.stack([own.sum() / variance for own, variance in zip(leverages, self.variances, strict=False)])
+
+    def _regression(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return b − Au and u."""
+        A, roots = self.relatedness.columns, self.relatedness.roots
+        u = torch.cholesky_solve(A.T @ (targets * roots) * self.scales, self.lower)
+        return targets - (A @ (u * self.scales).to(A)).mul_(roots), u.to(A)
