@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import rate_torch as rt
 from rate_torch import data
-from rate_torch.io.study import StudyRequest, load_study
+from rate_torch.io.loading import load_study
+from rate_torch.io.study import StudyRequest
 from rate_torch.linalg import blocks
 from rate_torch.models import BKRR
 from tests.problems import normal

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose
 
 from rate_torch.io import encoding, files, parquet
 from rate_torch.io.draws import read_draws
-from rate_torch.io.study import StudyRequest, load_study
+from rate_torch.io.loading import load_study
+from rate_torch.io.study import StudyRequest
 from tests.problems import normal
 
 TABLE = pd.DataFrame(normal(30, 3).numpy().round(4), columns=["dose", "body mass", "Outcome"])

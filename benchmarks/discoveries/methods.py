@@ -16,7 +16,8 @@ import rate_torch as rt
 from rate_torch.cli.workflow.findings import discoveries_by_fold
 from rate_torch.cli.workflow.models import Networks
 from rate_torch.cli.workflow.problem import Problem
-from rate_torch.io.study import StudyRequest, load_study
+from rate_torch.io.loading import load_study
+from rate_torch.io.study import StudyRequest
 from rate_torch.posteriors import MCDropout
 
 LEVELS = (0.1, 0.05)
@@ -49,7 +50,7 @@ def command(study):
         path = Path(name, "data.parquet")
         pd.DataFrame(study.X.numpy()).add_prefix("x").assign(y=study.y).head(1000).to_parquet(path)
         problem = Problem.of(load_study(StudyRequest(path, "y", to_predict=True)), None, seed=0)
-    return _by_level(discoveries_by_fold(Networks(problem, lambda _: None), max(LEVELS), lambda _: None))
+    return _by_level(discoveries_by_fold(Networks(problem), max(LEVELS), lambda _: None))
 
 
 def _by_level(found):

@@ -46,11 +46,13 @@ class Mice:
 def false_loci():
     """Traits with no causal marker: families explain 25%, and cages 20%"""
     mice = Mice()
+    families = {"families": mice.traits["FID"]}
     kinds = {
-        "as they are": (lambda y: y, {}),
-        "with the cages named": (lambda y: y, {"shared": mice.traits["cage"]}),
-        "log-normal": (np.exp, {}),
-        "5% cases": (lambda y: y > np.quantile(y, 0.95), {}),
+        "with the families of the .fam file": (lambda y: y, families),
+        "with no labels": (lambda y: y, {}),
+        "with the cages named too": (lambda y: y, {"shared": mice.traits["cage"], **families}),
+        "log-normal": (np.exp, families),
+        "5% cases": (lambda y: y > np.quantile(y, 0.95), families),
     }
     for kind, (scale, options) in kinds.items():
         traits = (mice.shared("FID", 0.25) + mice.shared("cage", 0.2) + mice.noise(0.55) for _ in range(REPLICATES))

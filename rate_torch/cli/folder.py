@@ -16,6 +16,12 @@ from rate_torch.cli.terminal import say
 
 _STAGING = ".rate-torch"
 
+#: What ``fit`` and ``score`` may write.
+RANKING_FILES = (
+    *("importance.csv", "discoveries.csv", "loci.csv", "pairs.csv", "sumstats.tsv", "report.html", "report_figures/"),
+    *("result.safetensors", "discoveries.safetensors"),
+)
+
 
 class Folder:
     """Making one checks, before any work, that its files may be written. A name that ends in / is a folder."""

@@ -29,7 +29,8 @@ def network(
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, ("edges.csv", "network.graphml", "report.html"), force)
     with step("Reading"):
-        from rate_torch.io.study import StudyRequest, load_study, named_columns
+        from rate_torch.io.loading import load_study, named_columns
+        from rate_torch.io.study import StudyRequest
         from rate_torch.models import NDAG
         from rate_torch.reports.network import network_report
         from rate_torch.views.narrative import Narrative

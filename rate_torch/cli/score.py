@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from rate_torch.cli import options as o
-from rate_torch.cli.folder import Folder
-from rate_torch.cli.importance import FILES, finish
+from rate_torch.cli.folder import RANKING_FILES, Folder
 from rate_torch.cli.terminal import command_line, device_named, step
 
 
@@ -22,6 +21,7 @@ def score(
     exclude: o.Exclude = None,
     categorical: o.Categorical = None,
     maf: o.Maf = 0.01,
+    call_rate: o.CallRate = 0.8,
     device: o.Device = "cpu",
     force: o.Force = False,
 ) -> None:
@@ -32,17 +32,20 @@ def score(
     rate-torch score X.csv stan_output.csv --variable f --method paper --out results
     """
     settings = {name: value for name, value in locals().items() if name not in ("x", "draws", "force")}
-    folder = Folder(out, FILES, force)
+    folder = Folder(out, RANKING_FILES, force)
     with step("Reading"):
         from rate_torch.api.importance import rate
-        from rate_torch.cli.workflow.results import Findings
+        from rate_torch.cli.workflow.output import Findings, finish
         from rate_torch.io.draws import read_draws
-        from rate_torch.io.study import StudyRequest, load_study
+        from rate_torch.io.loading import load_study
+        from rate_torch.io.study import StudyRequest
         from rate_torch.views.narrative import Narrative
 
         place = device_named(device)
-        request = StudyRequest(x, groups=groups, min_maf=maf, exclude=exclude or (), categorical=categorical or ())
-        study = load_study(request, need_header=False).prepared(place, standardise=False)
+        request = StudyRequest(
+            x, groups=groups, min_maf=maf, min_call_rate=call_rate, exclude=exclude or (), categorical=categorical or ()
+        )
+        study = load_study(request, need_header=False).prepared(place, standardise=False).held()
         values, notes = read_draws(draws, len(study.X), variable, study.ids)
     with step("Ranking"):
         result = rate(values, study.X, method=method.value, rank=rank, names=study.names, groups=study.groups)

@@ -14,6 +14,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from rate_torch.cli.ranks import is_first
 from rate_torch.views.text import printable
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def step(description: str) -> Iterator[Callable[[float], None]]:
     """Show a progress bar, which pulses until the yielded function is told what share is done."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=not is_first())
     columns = TextColumn(description, markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console) as progress:
         task = progress.add_task("", total=None)
@@ -74,5 +75,5 @@ def command_line(name: str, paths: Iterable[Path], options: Mapping[str, Any]) -
     words = ["rate-torch", name, *map(str, paths)]
     for option, value in options.items():
         for item in value if isinstance(value, list) else [] if value is None else [value]:
-            words += [f"--{option}", str(item)]
+            words += [f"--{option.replace('_', '-')}", str(item)]
     return shlex.join(words)

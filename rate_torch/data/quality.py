@@ -80,18 +80,24 @@ def filter_maf(X: Array | Cleaned, minimum: float = 0.05, *, ploidy: int | None 
             f"Genotypes must count an allele from 0 to {ploidy}, with NaN for a missing call, but run from {low:g} "
             f"to {high:g}. Filter before standardising, and replace codes such as -9 by NaN."
         )
-    rare = rare_markers(data.X, minimum, ploidy)
-    reasons = {j: f"minor allele frequency {frequency:.4f}" for j, frequency in rare.items()}
-    return data.without(reasons, rarity_note(len(rare), len(data.names), minimum))
+    copies, n_called = allele_counts(data.X)
+    frequencies = minor_frequency(copies, ploidy * n_called).tolist()
+    reasons = {j: f"minor allele frequency {own:.4f}" for j, own in enumerate(frequencies) if own <= minimum}
+    return data.without(reasons, rarity_note(len(reasons), len(data.names), minimum))
 
 
-def rare_markers(X: Tensor, minimum: float, ploidy: int = 2) -> dict[int, float]:
-    """Return the columns whose minor allele frequency is at most ``minimum``, with it. No call at all counts as 0."""
-    n_alleles = ploidy * (~X.isnan()).sum(0)
-    count = X.nansum(0, dtype=torch.float64)
-    frequency = torch.minimum(count, n_alleles - count) / n_alleles.clamp(min=1)
-    rare = (frequency <= minimum).nonzero()[:, 0]
-    return dict(zip(rare.tolist(), frequency[rare].tolist(), strict=True))
+def allele_counts(X: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each marker's copies of the allele, and its number of calls."""
+    X = X.to(torch.promote_types(X.dtype, torch.float32))
+    copies = X.sum(0).double()
+    if copies.isnan().any():
+        return X.nansum(0).double(), (~X.isnan()).sum(0)
+    return copies, torch.full_like(copies, len(X))
+
+
+def minor_frequency(copies: Tensor, n_alleles: Tensor) -> Tensor:
+    """No call at all counts as 0."""
+    return torch.minimum(copies, n_alleles - copies) / n_alleles.clamp(min=1)
 
 
 def rarity_note(n_rare: int, n_markers: int, minimum: float) -> str:

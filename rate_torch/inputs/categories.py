@@ -17,6 +17,14 @@ def group_codes(labels: Any, n_rows: int, name: str) -> Tensor:
     return torch.tensor(pd.factorize(values)[0])
 
 
+def complete_codes(labels: Any, n_rows: int, name: str) -> Tensor:
+    """Number the distinct labels from 0. A row with no label gets a number of its own."""
+    codes = group_codes(labels, n_rows, name)
+    alone = codes < 0
+    codes[alone] = codes.max() + 1 + torch.arange(int(alone.sum()))
+    return codes
+
+
 def one_hot(codes: NDArray[Any], n_levels: int) -> NDArray[Any]:
     """Return a column of 0s and 1s for each level. A row whose code is negative, which means missing, gets NaN."""
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(n_levels))

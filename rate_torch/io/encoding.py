@@ -115,7 +115,8 @@ def encode(columns: dict[str, pd.Series]) -> Encoded:
             if len(levels) > MAX_LEVELS:
                 raise ValueError(
                     f"The column {name!r} has {len(levels):,} different texts, such as {levels[0][:60]!r}, and "
-                    f"a category may have {MAX_LEVELS}. Leave it out with --exclude, or turn it into numbers."
+                    f"a category may have {MAX_LEVELS}. Leave it out with --exclude, or turn it into numbers. With "
+                    "genotypes, --shared takes any number of levels."
                 )
             parts += list(one_hot(codes, len(levels)).T.astype(np.int8))
             groups[name] = [f"{name}={level}" for level in levels]

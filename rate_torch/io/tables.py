@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,23 @@ from rate_torch.io.sheets import read_cells
 _SUMMARY = r"((grand |sub)?totals?|sums?|means?|averages?)(:| ?\(.*\))?"
 
 
-def read_table(path: Path, *, need_header: bool = True, unread: Collection[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: Path,
+    *,
+    need_header: bool = True,
+    unread: Collection[str] = (),
+    arranged: Callable[[pd.DataFrame], pd.DataFrame] = lambda cells: cells,
+) -> pd.DataFrame:
     """Return the table below any title rows, indexed by its rows in the file. Only Parquet's columns are typed.
 
-    The columns ``unread`` may come back empty. ``attrs["notes"]`` has any decision that the user must know of.
+    The columns ``unread`` may come back empty. ``arranged`` may turn the cells or head them, before the header is
+    looked for. ``attrs["notes"]`` has any decision that the user must know of.
     """
     if path.suffix.lower() == ".parquet":
         skipped = {_folded(name) for name in unread}
         table = read_parquet(path, lambda name: _folded(name) not in skipped)
     else:
-        table = _with_header(read_cells(path), path, need_header)
+        table = _with_header(arranged(read_cells(path)), path, need_header)
     names = [" ".join(str(name).split()) for name in table.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{path} has several columns named {repeated[0]!r}. Give each column its own name.")

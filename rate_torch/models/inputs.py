@@ -13,8 +13,8 @@ from rate_torch.linalg.design import Design
 from rate_torch.linalg.source import ColumnSource, Matrix, require_finite_rows
 from rate_torch.linalg.summary import varying
 
-#: The most rows for a model that holds n × n matrices.
-MAX_DENSE_ROWS = 15_000
+#: A kernel model and its ranking hold about so many n × n matrices of float64 at once.
+_DENSE_MATRICES = 6
 
 
 def new_rows(X: Array | Matrix, design: Design, labels: Sequence[str] | None) -> Design:
@@ -48,10 +48,10 @@ def targets(y: Any, n_rows: int, device: torch.device, *, several: bool, allow_m
     return values.to(device, torch.float64)
 
 
+def dense_bytes(n_rows: int) -> int:
+    return 8 * _DENSE_MATRICES * n_rows**2
+
+
 def require_dense(n_rows: int, device: torch.device, model: str) -> None:
     remedy = "Use a subset of the rows, a sparse GP (Pyro's VariationalSparseGP, or GPyTorch) or BayesianMLP."
-    if n_rows > MAX_DENSE_ROWS:
-        raise ValueError(
-            f"{model} holds n × n matrices and takes at most {MAX_DENSE_ROWS:,} rows, not {n_rows:,}. {remedy}"
-        )
-    require_memory(8 * 6 * n_rows**2, device, f"{model} on {n_rows:,} rows", remedy)
+    require_memory(dense_bytes(n_rows), device, f"{model} holds n × n matrices, and on {n_rows:,} rows", remedy)

@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from rate_torch._base.arrays import Array
-from rate_torch.inputs.categories import group_codes
+from rate_torch.inputs.categories import complete_codes
 from rate_torch.linalg.design import design_of
 from rate_torch.linalg.source import Matrix
 from rate_torch.linalg.tolerances import DEPENDENCE
@@ -42,8 +42,8 @@ class VarianceComponents:
 def variance_components(X: Array | Matrix, y: Array, *, groups: Array | None = None) -> VarianceComponents:
     """Split the variance of y among the kernels K, K∘K and K∘K∘K, where K = XXᵀ/p on standardised X.
 
-    This is the moment estimator (MQS; Zhou 2017) of GEMMA's ``-vc 1``. It costs one product XXᵀ, and takes at
-    most 15,000 rows.
+    This is the moment estimator (MQS; Zhou 2017) of GEMMA's ``-vc 1``. It costs one product XXᵀ, and
+    holds n × n matrices.
 
     Args:
         X: Genotypes or other features, shape (n, p).
@@ -67,8 +67,8 @@ def variance_components(X: Array | Matrix, y: Array, *, groups: Array | None = N
     K = K if known.all() else K[known][:, known]
     kernels = {"additive": K, "pairwise": K.square(), "third_order": K.pow(3)}
     if groups is not None:
-        codes = group_codes(groups, len(y), "groups").to(device)[known]
-        kernels["group"] = ((codes[:, None] == codes) & (codes >= 0)).double().fill_diagonal_(1)
+        codes = complete_codes(groups, len(y), "groups").to(device)[known]
+        kernels["group"] = (codes[:, None] == codes).double()
 
     n = len(K)
     r = n / (n - 1)

@@ -1,20 +1,19 @@
 """The page for a ranking, with any discoveries, curves, pairs and explained rows."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rate_torch._base.storage import replacing
 from rate_torch.questions.attributions.result import Attributions
 from rate_torch.questions.curves.result import Curve
 from rate_torch.questions.discoveries.result import Discoveries
 from rate_torch.questions.importance.result import RateResult
 from rate_torch.questions.pairs.result import Pairs
-from rate_torch.reports.page import data_url, records, render, svg
+from rate_torch.reports.page import Gallery, Picture, records, render
 from rate_torch.views.bars import bars_size
 from rate_torch.views.curves import EFFECT_CURVE_SIZE
 from rate_torch.views.effects import plot_effects
@@ -32,12 +31,6 @@ _VISIBLE = 0.004
 _FEW_ROWS = 6
 
 
-@dataclass(frozen=True)
-class Picture:
-    url: str
-    words: str
-
-
 @dataclass
 class ImportanceReport:
     result: RateResult
@@ -47,15 +40,14 @@ class ImportanceReport:
     pairs: Pairs | None
     attributions: Attributions | None
     positions: pd.DataFrame | None
-    figures: dict[str, bytes] = field(default_factory=dict)
+    gallery: Gallery = field(default_factory=Gallery)
 
     def write(self, path: str | Path, folder: str | Path | None) -> None:
         result = self.result
-        settings = {"method": result.method, "rows": result.n_rows, "draws": result.n_draws or "none (exact moments)"}
         page = render(
             "importance.html",
             self.run,
-            settings | result.settings,
+            settings_of(result),
             result=result,
             discoveries=self.discoveries,
             ranking=self._ranking(),
@@ -69,28 +61,21 @@ class ImportanceReport:
             beeswarm=self._beeswarm(),
             explained=self._explained_rows(),
         )
-        with replacing(path) as partial:
-            partial.write_text(page, encoding="utf-8")
-        if folder is not None:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            for name, figure in self.figures.items():
-                Path(folder, f"{name}.svg").write_bytes(figure)
-
-    def _picture(self, name: str, draw: Callable[..., Any], size: tuple[float, float], words: str) -> Picture:
-        self.figures[name] = svg(lambda ax: draw(ax=ax), size)
-        return Picture(data_url(self.figures[name]), words)
+        self.gallery.write(page, path, folder)
 
     def _ranking(self) -> list[Picture]:
         result = self.result
         lines = result.lines(_BARS)
         k = sum(line.rate >= _VISIBLE * lines[0].rate for line in lines)
         words = "RATE: " + ", ".join(f"{line.label} {line.rate:.2g}" for line in lines[:k])
-        pictures = [self._picture("ranking", functools.partial(result.plot, k), bars_size(k), words)]
+        pictures = [self.gallery.add("ranking", functools.partial(result.plot, k), bars_size(k), words)]
         if self.positions is not None:
             draw = functools.partial(result.plot_manhattan, self.positions)
-            pictures.append(self._picture("manhattan", draw, MANHATTAN_SIZE, "RATE of every marker along the genome"))
+            pictures.append(
+                self.gallery.add("manhattan", draw, MANHATTAN_SIZE, "RATE of every marker along the genome")
+            )
         if result.is_image:
-            pictures.append(self._picture("image", result.plot_image, IMAGE_SIZE, "RATE of every pixel"))
+            pictures.append(self.gallery.add("image", result.plot_image, IMAGE_SIZE, "RATE of every pixel"))
         return pictures
 
     def _table(self) -> list[dict[Any, Any]]:
@@ -107,7 +92,7 @@ class ImportanceReport:
         for i, curve in enumerate((curve for curve in self.curves if (curve.by is not None) == split), 1):
             draw = functools.partial(curve.plot, output_names=self.run.output_names)
             words = f"The effect of {curve.feature}" + f", by {curve.by}" * split
-            pictures.append(self._picture(f"{'pair' if split else 'curve'}_{i}", draw, EFFECT_CURVE_SIZE, words))
+            pictures.append(self.gallery.add(f"{'pair' if split else 'curve'}_{i}", draw, EFFECT_CURVE_SIZE, words))
         return pictures
 
     def _slopes(self) -> Picture | None:
@@ -116,19 +101,19 @@ class ImportanceReport:
         if effects.empty or any(curve.by is None for curve in self.curves):
             return None
         words = "Effects per unit: " + ", ".join(f"{row['column']} {row['effect']:.3g}" for row in records(effects))
-        return self._picture("effects", functools.partial(plot_effects, effects), bars_size(len(effects)), words)
+        return self.gallery.add("effects", functools.partial(plot_effects, effects), bars_size(len(effects)), words)
 
     def _heat_map(self) -> Picture | None:
         if self.pairs is None or len(self.pairs.clear().members) < 3:
             return None
-        return self._picture("pairs", self.pairs.plot, PAIRS_SIZE, "A heat map of the pairs' strengths")
+        return self.gallery.add("pairs", self.pairs.plot, PAIRS_SIZE, "A heat map of the pairs' strengths")
 
     def _beeswarm(self) -> Picture | None:
         rows = self.attributions
         if rows is None or len(rows.values) <= _FEW_ROWS:
             return None
         size = bars_size(min(len(rows.names), 12) + 1)
-        return self._picture("attributions", rows.plot, size, "The Shapley values of all explained rows")
+        return self.gallery.add("attributions", rows.plot, size, "The Shapley values of all explained rows")
 
     def _explained_rows(self) -> list[Picture]:
         """Draw each of a few rows, or else the highest, middle and lowest, for its largest output."""
@@ -145,5 +130,10 @@ class ImportanceReport:
             if len(rows.outputs) > 1:
                 words += f", for {self.run.output_names[place] if self.run.output_names else f'output {output}'}"
             draw = functools.partial(rows.plot_row, i, 6, output)
-            pictures.append(self._picture(f"row_{len(pictures) + 1}", draw, (4.4, 2.8), words))
+            pictures.append(self.gallery.add(f"row_{len(pictures) + 1}", draw, (4.4, 2.8), words))
         return pictures
+
+
+def settings_of(result: RateResult) -> dict[str, Any]:
+    draws = result.n_draws or "none (exact moments)"
+    return {"method": result.method, "rows": result.n_rows, "draws": draws, **result.settings}

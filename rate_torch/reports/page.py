@@ -5,6 +5,8 @@ import io
 import platform
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,8 +17,35 @@ import torch
 from matplotlib.axes import Axes
 
 from rate_torch import __version__
+from rate_torch._base.storage import replacing
 from rate_torch.views.figures import file_axes
 from rate_torch.views.narrative import Narrative
+
+
+@dataclass(frozen=True)
+class Picture:
+    url: str
+    words: str
+
+
+class Gallery:
+    """A page's figures, by name."""
+
+    def __init__(self) -> None:
+        self.figures: dict[str, bytes] = {}
+
+    def add(self, name: str, draw: Callable[..., Any], size: tuple[float, float], words: str) -> Picture:
+        self.figures[name] = svg(lambda ax: draw(ax=ax), size)
+        return Picture(data_url(self.figures[name]), words)
+
+    def write(self, page: str, path: str | Path, folder: str | Path | None) -> None:
+        """Write the page and, if there is a folder, each figure on its own."""
+        with replacing(path) as partial:
+            partial.write_text(page, encoding="utf-8")
+        if folder is not None:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            for name, figure in self.figures.items():
+                Path(folder, f"{name}.svg").write_bytes(figure)
 
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:

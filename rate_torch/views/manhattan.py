@@ -1,7 +1,9 @@
-"""RATE along the genome."""
+"""A value of each marker along the genome."""
 
 import re
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -9,39 +11,53 @@ from rate_torch.views.bars import ABOVE, BELOW, mark_threshold
 from rate_torch.views.figures import AS_TEXT, new_axes
 from rate_torch.views.text import printable
 
-MANHATTAN_SIZE = (7.0, 3.2)
+MANHATTAN_SIZE = (7.0, 2.8)
+
+#: As shares of the genome: the gap between chromosomes, and the shortest that gets a label.
+_GAP, _LABELLED = 1 / 200, 1 / 80
 
 
-def plot_manhattan(table: pd.DataFrame, threshold: float | None, ax: Axes | None = None) -> Axes:
-    """Draw ``rate`` by ``chromosome``, in the order of ``position``, for a table that is sorted best first.
+def plot_manhattan(
+    table: pd.DataFrame, threshold: float | None, ax: Axes | None = None, column: str = "rate", label: str = "RATE"
+) -> Axes:
+    """Draw a column by ``chromosome`` and ``position``, and name the highest ``feature``.
 
-    Markers are evenly spaced, so that those with no position can stand where the file has them.
+    The index gives the order of the file.
     """
-    table = table.dropna(subset="chromosome").astype({"chromosome": str})
+    table = table.dropna(subset=["chromosome", column]).astype({"chromosome": str}).sort_index()
     if table.empty:
         raise ValueError("No feature has a chromosome. Index the positions by the names of the features.")
     ax = ax or new_axes(MANHATTAN_SIZE)
+    chromosomes = dict(sorted(table.groupby("chromosome")["position"], key=lambda item: _natural(str(item[0]))))
+    spacing = sum(np.nan_to_num(own.max() - own.min()) for own in chromosomes.values()) / len(table) or 1.0
+    along = {name: places(own, spacing) for name, own in chromosomes.items()}
+    length = sum(np.ptp(own) + spacing for own in along.values())
+    best: Any = table[column].idxmax()
     start = 0.0
     ticks = {}
-    chromosomes = sorted(table.groupby("chromosome"), key=lambda item: _natural(str(item[0])))
-    for i, (name, markers) in enumerate(chromosomes):
-        markers = markers.sort_index()
-        markers = markers.assign(position=markers["position"].ffill().bfill()).sort_values("position", kind="stable")
-        places = pd.Series(range(len(markers)), markers.index) + start
-        ax.plot(places, markers["rate"], ".", color=(ABOVE, BELOW)[i % 2], markersize=4, rasterized=True)
-        if table.index[0] in markers.index:
-            side = "left" if start < len(table) / 2 else "right"
-            peak = places[table.index[0]], table["rate"].iloc[0]
-            ax.annotate(f" {printable(table['feature'].iloc[0], 30)} ", peak, ha=side, va="center", size=8, **AS_TEXT)
-        if len(markers) > len(table) / 60:
-            ticks[start + len(markers) / 2] = printable(str(name).removeprefix("chr"), 8)
-        start += len(markers) + len(table) / 200
+    for i, (name, own) in enumerate(along.items()):
+        x = own - own.min() + start
+        ax.plot(x, table[column][x.index], ".", color=(ABOVE, BELOW)[i % 2], markersize=4, rasterized=True)
+        if best in x.index:
+            side = "left" if x[best] < length / 2 else "right"
+            text = f"  {printable(table['feature'][best], 30)}  "
+            ax.annotate(text, (x[best], table[column][best]), ha=side, va="center", size=8, **AS_TEXT)
+        if np.ptp(x) + spacing > _LABELLED * length:
+            ticks[(start + x.max()) / 2] = printable(str(name).removeprefix("chr"), 8)
+        start = x.max() + spacing + _GAP * length
     if threshold is not None:
         mark_threshold(ax.axhline, threshold)
     ax.set_xticks(list(ticks), list(ticks.values()), size=7, **AS_TEXT)
-    ax.set(xlabel="Chromosome", ylabel="RATE", ylim=(0, None))
+    ax.set(xlabel="Chromosome", ylabel=label, ylim=(0, None), xmargin=0.01)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def places(positions: pd.Series, spacing: float = 1.0) -> pd.Series:
+    """Put the markers that have no position between their neighbours or, if none has one, evenly apart."""
+    if positions.nunique() < 2:
+        return pd.Series(np.arange(len(positions)) * spacing, positions.index)
+    return positions.astype(float).interpolate(limit_direction="both")
 
 
 def _natural(name: str) -> str:

@@ -14,7 +14,6 @@ from torch import Tensor
 from rate_torch.cli.workflow.models import SHORT_CHAINS
 from rate_torch.cli.workflow.problem import Problem
 from rate_torch.models.gp.regression import BKRR
-from rate_torch.models.inputs import MAX_DENSE_ROWS
 
 #: The baselines are fitted in every fold that the model was, up to so many rows × columns × classes. Otherwise in one.
 _SMALL = 200_000
@@ -110,9 +109,9 @@ def _null_model(problem: Problem, rows: Tensor) -> Predictor:
 def _linear(problem: Problem, fold: int) -> Predictor:
     """Return ridge regression where features are many, and otherwise least squares or logistic regression."""
     n, p = problem.study.X.shape
-    if problem.n_classes > 2 or n >= 5 * p or (problem.study.has_genotypes and n > MAX_DENSE_ROWS):
+    if problem.n_classes > 2 or n >= 5 * p or problem.is_narrowed:
         return _regression(problem, problem.inputs, problem.training(fold, max(_LINEAR_CELLS // p, min(5 * p, 5000))))
-    rows = problem.training(fold, MAX_DENSE_ROWS if problem.study.has_genotypes else _RIDGE_ROWS)
+    rows = problem.training(fold, n if problem.study.has_genotypes else _RIDGE_ROWS)
     ridge = BKRR(kernel="linear", n_iterations=SHORT_CHAINS)
     ridge.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
     return lambda new: ridge.predict(problem.study.rows(new), problem.covariates_at(new))

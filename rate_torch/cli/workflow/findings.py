@@ -10,8 +10,8 @@ from torch import Tensor
 from rate_torch._base.progress import Progress
 from rate_torch.cli.workflow.accuracy import BOOSTED_COLUMNS, boosted_columns, boosting, held_out_score
 from rate_torch.cli.workflow.models import Fits, Networks
+from rate_torch.cli.workflow.output import Findings
 from rate_torch.cli.workflow.problem import COVARIATES, N_FOLDS, Problem
-from rate_torch.cli.workflow.results import Findings
 from rate_torch.core.sample import evenly
 from rate_torch.inputs.features import Features, Naming
 from rate_torch.inputs.rows import TensorRows
@@ -48,6 +48,7 @@ _REST = "all others"
 def discoveries_by_fold(networks: Networks, fdr: float, progress: Progress) -> Discoveries:
     """Test each fold's rows with the network that has not seen them."""
     problem = networks.problem
+    networks.train(progress)
     rows = evenly(len(problem.y), min(_TESTED_ROWS, max(_TESTED_CELLS // networks.X.shape[1], 2000)))
     subject = problem.subject[rows].unique(return_inverse=True)[1]
     held_out = HeldOut(networks.X[rows], problem.y[rows], problem.fold[rows], subject)
@@ -57,10 +58,9 @@ def discoveries_by_fold(networks: Networks, fdr: float, progress: Progress) -> D
         return find_discoveries(explainers, held_out, fdr, progress, given)
 
 
-def without_effects(result: RateResult, discoveries: Discoveries) -> Findings:
-    """Return the findings on a model that has learned nothing."""
+def no_pairs(result: RateResult) -> Pairs:
     nothing = torch.zeros(0, dtype=torch.float64)
-    return Findings(result, discoveries, (), Pairs(result.names, torch.zeros(0, 2).long(), nothing, nothing, nothing))
+    return Pairs(result.names, torch.zeros(0, 2).long(), nothing, nothing, nothing)
 
 
 def with_effects(fits: Fits, result: RateResult, discoveries: Discoveries) -> Findings:
@@ -68,8 +68,7 @@ def with_effects(fits: Fits, result: RateResult, discoveries: Discoveries) -> Fi
     leaders = [name for name in result.top(_PAIRED) if result.rate[result.names.index(name)] > 0]
     held = evenly(len(fits.X), _ROWS)
     X = fits.X[held]
-    pairs = without_effects(result, discoveries).pairs
-    assert pairs is not None
+    pairs = no_pairs(result)
     with fits.explaining(N_FOLDS, X, 32) as explainer:
         if len(leaders) > 1:
             among = torch.tensor([result.names.index(name) for name in leaders])

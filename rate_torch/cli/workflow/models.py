@@ -3,9 +3,8 @@
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -46,10 +45,12 @@ class Fits(ABC):
     title: str
     takes_covariates = True
 
-    def __init__(self, problem: Problem, progress: Progress) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.progress = progress
         self.without = functools.cache(self._fit)
+
+    def train(self, progress: Progress) -> None:  # noqa: B027
+        """Do now any long work that the folds share."""
 
     @abstractmethod
     def _fit(self, fold: int) -> Posterior:
@@ -86,10 +87,12 @@ class Networks(Fits):
     name = "bnn"
     title = "a Bayesian neural network"
 
-    @cached_property
-    def networks(self) -> list[MeanFieldNetwork]:
-        with seeded(self.problem.seed):
-            return train_networks(self.problem, self.progress)
+    networks: Sequence[MeanFieldNetwork] = ()
+
+    def train(self, progress: Progress) -> None:
+        if not self.networks:
+            with seeded(self.problem.seed):
+                self.networks = train_networks(self.problem, progress)
 
     def _fit(self, fold: int) -> Posterior:
         return NetworkWeights(self.networks[fold])
@@ -107,8 +110,8 @@ class KernelRidge(Fits):
     takes_covariates = False
     kind: Callable[..., BKRR] = BKRR
 
-    def __init__(self, problem: Problem, progress: Progress, most_rows: int = sys.maxsize) -> None:
-        super().__init__(problem, progress)
+    def __init__(self, problem: Problem, most_rows: int = sys.maxsize) -> None:
+        super().__init__(problem)
         _require_few_classes(problem)
         self.most_rows = most_rows
 
@@ -141,6 +144,10 @@ class GaussianProcess(KernelRidge):
 class Splines(Fits):
     name = "ndag"
     title = "additive splines with Bayesian selection (nDAG)"
+    progress: bool | Progress = False
+
+    def train(self, progress: Progress) -> None:
+        self.progress = progress
 
     def _fit(self, fold: int) -> Posterior:
         from rate_torch.models.ndag import NDAGRegression

@@ -1,7 +1,8 @@
 """What ``fit`` works on: a study on its device, with its rows in folds."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -10,10 +11,16 @@ from torch.nn import functional
 
 from rate_torch.core.sample import evenly
 from rate_torch.inputs.features import Naming
+from rate_torch.io.genotypes.markers import Markers
 from rate_torch.io.study import Study
+from rate_torch.linalg.blocks import block_length, concatenated
+from rate_torch.linalg.design import standardised
 from rate_torch.models.screening import ColumnScreen, Screened
 
 N_FOLDS = 5
+
+#: A model that is not a kernel's reads at most so many calls, unless that leaves it fewer than so many markers.
+_NETWORK_CALLS, _FEWEST_MARKERS = 2**26, 256
 
 #: The group of inputs that holds the covariates, in a model that cannot adjust for them otherwise.
 COVARIATES = "(covariates)"
@@ -21,7 +28,10 @@ COVARIATES = "(covariates)"
 
 @dataclass(frozen=True)
 class Problem:
-    """``fold`` numbers each row's fold. The number N_FOLDS stands for no fold, and so for training on all rows."""
+    """``fold`` numbers each row's fold. The number N_FOLDS stands for no fold, and so for training on all rows.
+
+    ``is_narrowed`` says that the rows outside the first fold chose the features, so only that fold can test a model.
+    """
 
     study: Study
     y: Tensor
@@ -29,6 +39,7 @@ class Problem:
     subject: Tensor
     fold: Tensor
     seed: int
+    is_narrowed: bool = False
 
     @classmethod
     def of(cls, study: Study, covariates: Tensor | None, seed: int) -> "Problem":
@@ -41,6 +52,24 @@ class Problem:
         device = study.X.device
         fold = order.argsort()[subject] % N_FOLDS
         return cls(study, y.to(device), covariates, subject.to(device), fold.to(device), seed)
+
+    def narrowed(self, needed: Collection[str]) -> "Problem":
+        """If the genotypes are too many for a network to hold, keep those that go with y best, and the needed ones."""
+        study = self.study
+        n, p = study.X.shape
+        if not isinstance(study.X, Markers) or n * p <= _NETWORK_CALLS:
+            return self
+        rows = self.training(0)
+        X = study.rows(rows)
+        outcomes = standardised(self.outcomes(rows).reshape(len(rows), -1)).float()
+        blocks = (standardised(X[:, block]) for block in torch.arange(p).split(block_length(n)))
+        scores = concatenated(((block.T @ outcomes).norm(dim=1) for block in blocks), p).cpu()
+        scores[torch.tensor([name in needed for name in study.names])] = torch.inf
+        kept = scores.topk(min(max(_NETWORK_CALLS // n, _FEWEST_MARKERS), p)).indices.sort().values
+        study.notes.append(
+            f"RATE ranks the {len(kept):,} of {p:,} markers that go with the trait best. The rest get 0."
+        )
+        return replace(self, study=study.only(kept.numpy()), is_narrowed=True)
 
     @property
     def n_classes(self) -> int:

@@ -9,6 +9,11 @@ from rate_torch.cli.workflow.networks import ALL_READ
 from rate_torch.cli.workflow.problem import N_FOLDS, Problem
 from rate_torch.questions.discoveries.result import Discoveries
 
+NO_LOCUS = (
+    "No locus and no pair passes the genome-wide test, so this ranking means nothing on its own: chance or relatedness "
+    "can put its leaders there."
+)
+
 
 def accuracy_sentences(accuracy: Accuracy, problem: Problem) -> list[str]:
     measure = "accuracy" if problem.n_classes else "R²"

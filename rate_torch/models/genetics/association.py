@@ -1,6 +1,8 @@
 """One trait's test of every marker, and the threshold that a genome of such markers needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -26,6 +28,7 @@ class Association:
 
     Attributes:
         covariates: A basis of the intercept and the covariates.
+        families: Further shared environments, for the guarded model.
         y: The trait, with NaN for a gap.
         tests: Those of all markers.
         threshold: The p-value that the best of the tested markers passes, with probability ``level``, if none matters.
@@ -33,6 +36,7 @@ class Association:
 
     null: NullModel
     covariates: Tensor
+    families: Sequence[Tensor]
     y: Tensor
     tests: Tests
     level: float
@@ -43,7 +47,15 @@ class Association:
     def genome(self) -> Genome:
         return self.null.relatedness.genome
 
-    @property
+    @cached_property
+    def guarded(self) -> NullModel:
+        """The model that loci and pairs must pass. Kinship alone takes up only a part of what families share."""
+        relatedness = self.null.relatedness.guarded(self.families)
+        if relatedness.n_components == self.null.relatedness.n_components:
+            return self.null
+        return NullModel.of(relatedness, self.covariates, self.y, logistic=self.null.odds is not None)
+
+    @cached_property
     def tested(self) -> Tensor:
         return (self.tests.se > 0).nonzero()[:, 0].cpu()
 

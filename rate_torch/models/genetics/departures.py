@@ -22,7 +22,7 @@ from rate_torch.models.genetics.null import SPANNED, NullModel, Tests, Whitened,
 Terms = Callable[[Tensor], Tensor]
 
 #: A candidate gets the exact test if its screen reaches this share of the z that it needs, and is among so many best.
-_PROMISING, _EXACT_TESTS = 0.6, 1024
+_PROMISING, _EXACT_TESTS = 0.7, 1024
 
 #: The most departures of one kind to report.
 MOST_FOUND = 100
@@ -41,13 +41,13 @@ class Departures:
 
     @classmethod
     def of(cls, association: Association, leads: Tensor) -> "Departures":
-        null, y = association.null, association.y
+        null, y = association.guarded, association.y
         covariates = torch.cat([association.covariates, association.genome.doses(leads).double()], 1)
         if len(leads):
-            null = NullModel.of(null.relatedness, covariates, y, logistic=null.odds is not None)
+            null = NullModel.of(null.relatedness, covariates, y, logistic=null.odds is not None, start=null.variances)
         scores = y.clone()
         scores[null.known] = torch.special.ndtri(mid_ranks(y[null.known, None])[:, 0].double())
-        ranked = NullModel.of(null.relatedness, covariates, scores, logistic=False).whitened()
+        ranked = NullModel.of(null.relatedness, covariates, scores, logistic=False, start=null.variances).whitened()
         solved = ranked.factor.solve(torch.cat([ranked.null.fixed, ranked.null.y[:, None]], 1))
         normal = (ranked.null.fixed.T @ solved).double()
         coefficients = torch.linalg.solve(normal[:, :-1], normal[:, -1]).to(solved)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rate_torch._base.arrays import Array, column_names
+from rate_torch.core.sample import evenly
 from rate_torch.linalg.blocks import block_length
 from rate_torch.linalg.source import Matrix, as_matrix, require_finite_rows
 from rate_torch.linalg.summary import varying
@@ -22,6 +24,9 @@ _REACH = 1000
 
 #: Two markers are linked if r² passes the first number, and n·r² the second, which chance does not reach.
 _LINKED_R2, _LINKED_CHI2 = 0.1, 25
+
+#: Relatives are looked for with so many markers from each half of the genome, and need so many standard deviations.
+_PROBED, _RELATED = 256, 5
 
 #: A square that keeps less than this share of its norm beside the dose is rounding: the marker has two genotypes.
 _STRAIGHT = 1e-3
@@ -92,24 +97,41 @@ class Genome:
     def unit_doses(self, markers: Tensor) -> Tensor:
         return unit_columns(self.doses(markers))[0]
 
-    def region(self, marker: int) -> tuple[Tensor, Tensor]:
-        """Return the stretch from the first to the last marker that is linked to this one, and their r² with it."""
-        chromosome = self.chromosomes[int(self.chromosome_of[marker])]
-        place = int((chromosome == marker).nonzero())
-        start = max(place - _REACH, 0)
-        near = chromosome[start : place + _REACH + 1]
-        columns = self.unit_doses(near)
-        r2 = (columns[:, place - start] @ columns).square().cpu()
-        is_linked = (r2 >= max(_LINKED_R2, min(_LINKED_CHI2 / len(self.X), 0.5))) | (near == marker)
+    def has_relatives(self) -> bool:
+        """Return whether unlinked markers correlate beyond chance, as they do among families but not in one cross."""
+        parts = self.parts
+        if len(parts) < 2:
+            return False
+        halves = torch.cat(parts[: len(parts) // 2]), torch.cat(parts[len(parts) // 2 :])
+        A, B = (self.unit_doses(half[evenly(len(half), _PROBED)]).double() for half in halves)
+        degrees = len(A) - 1
+        # The mean and the sd of ‖AᵀB‖² if the rows of B are shuffled.
+        mean = A.square().sum() * B.square().sum() / degrees
+        sd = 2**0.5 * (A.T @ A).norm() * (B.T @ B).norm() / degrees
+        return bool((A.T @ B).square().sum() > mean + _RELATED * sd)
+
+    def r2(self, marker: int, others: Tensor) -> Tensor:
+        """Return a marker's squared correlations with others, on the CPU."""
+        return (self.unit_doses(torch.tensor([marker]))[:, 0] @ self.unit_doses(others)).square().cpu()
+
+    def widened(self, markers: Tensor, margin: int) -> Tensor:
+        """Return the stretch of a chromosome that holds the markers, and so many more on each side."""
+        chromosome = self.chromosomes[int(self.chromosome_of[markers[0]])]
+        places = torch.isin(chromosome, markers).nonzero()[:, 0]
+        return chromosome[max(int(places[0]) - margin, 0) : int(places[-1]) + margin + 1]
+
+    def region(self, marker: int) -> Tensor:
+        """Return the stretch from the first to the last marker that is linked to this one."""
+        near = self.widened(torch.tensor([marker]), _REACH)
+        is_linked = (self.r2(marker, near) >= max(_LINKED_R2, min(_LINKED_CHI2 / len(self.X), 0.5))) | (near == marker)
         ends = is_linked.nonzero()[:, 0]
-        stretch = slice(int(ends[0]), int(ends[-1]) + 1)
-        return near[stretch], r2[stretch]
+        return near[int(ends[0]) : int(ends[-1]) + 1]
 
     def are_linked(self, first: int, second: int) -> bool:
         """Return whether the two markers' regions meet, so that together they may tag a third variant."""
         if self.chromosome_of[first] != self.chromosome_of[second]:
             return False
-        return bool(torch.isin(self.region(first)[0], self.region(second)[0]).any())
+        return bool(torch.isin(self.region(first), self.region(second)).any())
 
 
 def dominance(doses: Tensor) -> Tensor:
@@ -121,7 +143,7 @@ def dominance(doses: Tensor) -> Tensor:
     return codes.mul_(torch.linalg.vector_norm(codes, dim=0) > _STRAIGHT * torch.linalg.vector_norm(squares, dim=0))
 
 
-def _series(values: Array | None, length: int) -> pd.Series:
+def _series(values: Any, length: int) -> pd.Series:
     if values is None:
         return pd.Series([None] * length, dtype=object)
     return pd.Series(values.tolist() if isinstance(values, Tensor) else list(values), dtype=object)

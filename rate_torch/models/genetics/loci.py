@@ -1,12 +1,13 @@
 """From the markers that pass the threshold to independent signals, each with a credible set.
 
 Without its chromosome in the kinship, a marker also picks up the small effects all along that chromosome. So each
-peak is tested again with only its own region left out, and given the stronger loci. SuSiE works on that whitened model.
+peak is tested again in the guarded model, with only its own region left out, and given the stronger loci. SuSiE works
+on that model, whitened.
 """
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -32,7 +33,6 @@ class Locus:
 
     Attributes:
         markers: Its credible set, likeliest first.
-        pip: The probability of each of those.
         score: −log₁₀ p of the lead, given the other loci and the polygenic background.
         region: The markers around it, in the order of the map.
         r2: Theirs with the lead.
@@ -40,7 +40,6 @@ class Locus:
     """
 
     markers: Tensor
-    pip: Tensor
     score: float
     region: Tensor
     r2: Tensor
@@ -48,24 +47,36 @@ class Locus:
 
     @classmethod
     def of(cls, genome: Genome, region: Tensor, effect: SingleEffect, score: float, *, is_additive: bool) -> "Locus":
-        members = effect.credible_set(_CREDIBLE).cpu()
-        columns = genome.unit_doses(region)
-        r2 = (columns[:, members[0]] @ columns).square().cpu()
-        return cls(region[members], effect.alpha.cpu()[members], score, region, r2, is_additive)
+        markers = region[effect.credible_set(_CREDIBLE).cpu()]
+        return cls(markers, score, region, genome.r2(int(markers[0]), region), is_additive)
 
     @property
     def lead(self) -> int:
         return int(self.markers[0])
 
     @property
-    def interval(self) -> slice:
-        """Where in the region it lies. The cause may be untyped, so this takes in the next marker on each side."""
+    def interval(self) -> Tensor:
+        """The markers that it spans. The cause may be untyped, so they include the next linked one on each side."""
         inside = ((self.r2 >= _IN_LOCUS) | torch.isin(self.region, self.markers)).nonzero()[:, 0]
-        return slice(max(int(inside[0]) - 1, 0), int(inside[-1]) + 2)
+        return self.region[max(int(inside[0]) - 1, 0) : int(inside[-1]) + 2]
 
 
 def leads_of(loci: list[Locus]) -> Tensor:
     return torch.tensor([locus.lead for locus in loci], dtype=torch.long)
+
+
+def merged(loci: list[Locus]) -> list[Locus]:
+    """Join the signals whose leads are close copies. An untyped cause between two markers shows in both."""
+    kept: list[Locus] = []
+    for locus in loci:
+        for i, earlier in enumerate(kept):
+            if locus.lead in earlier.region[earlier.r2 >= _IN_LOCUS]:
+                added = locus.markers[~torch.isin(locus.markers, earlier.markers)]
+                kept[i] = replace(earlier, markers=torch.cat([earlier.markers, added]))
+                break
+        else:
+            kept.append(locus)
+    return kept
 
 
 def additive_loci(association: Association) -> list[Locus]:
@@ -76,9 +87,9 @@ def additive_loci(association: Association) -> list[Locus]:
     peaks = peaks[scores[peaks].argsort(descending=True, stable=True)]
     loci: list[Locus] = []
     while len(peaks):
-        region = genome.region(int(peaks[0]))[0]
+        region = genome.region(int(peaks[0]))
         peaks = peaks[~torch.isin(peaks, region)]
-        model = association.null.whitened(without=region).given(genome.doses(leads_of(loci)))
+        model = association.guarded.whitened(without=region).given(genome.doses(leads_of(loci)))
         region = region[torch.isin(region, association.tested)]
         signals = _signals(model, genome.doses(region), needed)
         loci += [Locus.of(genome, region, effect, score, is_additive=True) for effect, score in signals]
@@ -127,7 +138,7 @@ def dominant_loci(association: Association, departures: Departures, additive: li
     model = departures.own
     loci = []
     for marker, test in departures.independent(markers, z, needed, terms, lambda _: True):
-        region = genome.region(int(marker))[0]
+        region = genome.region(int(marker))
         region = region[torch.isin(region, markers)]
         columns = unit_columns(model.columns(terms(region)[1].T).double())[0]
         for effect in single_effects(columns, model.y.double(), model.degrees, 1):

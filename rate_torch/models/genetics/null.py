@@ -52,8 +52,13 @@ class NullModel:
     covariance: Tensor
 
     @classmethod
-    def of(cls, relatedness: Relatedness, covariates: Tensor, y: Tensor, *, logistic: bool) -> "NullModel":
-        """Fit to y, which may have gaps, and which a ``logistic`` model needs as 0 and 1. All is in float64."""
+    def of(
+        cls, relatedness: Relatedness, covariates: Tensor, y: Tensor, *, logistic: bool, start: Tensor | None = None
+    ) -> "NullModel":
+        """Fit to y, which may have gaps, and which a ``logistic`` model needs as 0 and 1. All is in float64.
+
+        ``start`` holds the variances of a similar model.
+        """
         known = ~y.isnan()
         y = y.nan_to_num(0)
         weights = known.double()
@@ -69,7 +74,7 @@ class NullModel:
         unit = float(residual.norm()) / max(int(known.sum()) - fixed.shape[1], 1) ** 0.5
         relatedness = relatedness.weighted(weights)
         fixed, residual = (values.to(relatedness.roots) for values in (fixed, residual / unit))
-        return cls(relatedness, fixed, residual, unit, odds, *reml(relatedness, fixed, residual))
+        return cls(relatedness, fixed, residual, unit, odds, *reml(relatedness, fixed, residual, start))
 
     @cached_property
     def known(self) -> Tensor:

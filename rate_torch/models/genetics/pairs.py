@@ -72,7 +72,9 @@ def search_pairs(
     work = f"The pairs of {len(markers):,} markers"
     require_memory(screen.dtype.itemsize * n * len(markers), device, work, "Search among fewer markers.")
     codes, tiles = _tiles(genome, markers, screen, try_dominance)
-    n_pairs = max(math.comb(len(markers), 2), 1)
+    # Linkage makes many pairs alike. It counts for one marker of the two only, since it helps less far out in the tail.
+    independent = min(association.level / association.threshold / len(association.tested), 1)
+    n_pairs = max(math.comb(len(markers), 2) * independent, 1)
     n_others = math.comb(len(codes), 2) - math.comb(len(markers), 2)
     threshold = association.level * (1 - _DOMINANCE_LEVEL * (n_others > 0)) / n_pairs
 
@@ -81,7 +83,9 @@ def search_pairs(
     once = (partners[partners] != own) | (own < partners)
     candidates = codes[torch.stack([own, partners], 1).sort(1).values[once]]
     needed = torch.full((len(candidates),), -math.log10(threshold), dtype=torch.float64)
-    needed[candidates[..., 1].any(1)] = math.log10(max(n_others, 1) / (association.level * _DOMINANCE_LEVEL))
+    needed[candidates[..., 1].any(1)] = math.log10(
+        max(n_others * independent, 1) / (association.level * _DOMINANCE_LEVEL)
+    )
     found = departures.independent(
         candidates,
         z[once].double(),

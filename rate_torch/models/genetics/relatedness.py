@@ -1,11 +1,14 @@
 """The covariance of a trait among related samples: V = σ²_g K + Σ σ²_s ZZᵀ + σ²_e I.
 
 K is the kinship from the standardised markers, with a mean diagonal of 1, and each Z marks the levels of a shared
-environment. Variances are in that order. Rows are scaled by the roots of their weights, which are 0 for a gap in y.
+environment. A guarded model adds σ²_k K∘K after those, with K as correlations. That is large for close relatives alone,
+and so stands in for whatever families share. Variances are in that order.
+
+Rows are scaled by the roots of their weights, which are 0 for a gap in y.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -16,6 +19,7 @@ from torch import Tensor
 from rate_torch._base.memory import require_memory
 from rate_torch.engine.processes import Processes
 from rate_torch.linalg.blocks import Gram, add_lower_product, block_length
+from rate_torch.linalg.tolerances import EPS
 from rate_torch.models.genetics.genome import Genome
 
 NONE = torch.empty(0, dtype=torch.long)
@@ -34,7 +38,7 @@ class Factor(ABC):
 
     @abstractmethod
     def traces(self) -> Tensor:
-        """Return tr(V⁻¹A) for K and for each ZZᵀ. The factor cannot be used afterwards."""
+        """Return tr(V⁻¹A) for each component A but the noise. The factor cannot be used afterwards."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +53,29 @@ class Relatedness(ABC):
         return replace(self, roots=weights.sqrt().to(self.roots)[:, None])
 
     def times(self, columns: Tensor) -> Tensor:
-        """Return K, each ZZᵀ and I times the columns, along a new first axis."""
+        """Return each component times the columns, along a new first axis."""
         scaled = columns * self.roots
         shared = (torch.zeros_like(scaled).index_add_(0, level, scaled)[level] for level in self.levels)
-        return torch.cat([torch.stack([self._kinship_times(scaled), *shared]) * self.roots, columns[None]])
+        additive, *squared = self._kinships_times(scaled)
+        return torch.cat([torch.stack([additive, *shared, *squared]) * self.roots, columns[None]])
+
+    @property
+    def n_components(self) -> int:
+        return len(self.levels) + 2
+
+    @abstractmethod
+    def guarded(self, families: Sequence[Tensor]) -> "Relatedness":
+        """Return the model with further shared environments and, if the markers show relatives, K∘K.
+
+        Among unrelated samples K∘K holds only the markers' products, and would hide a true interaction.
+        """
 
     @abstractmethod
     def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
         """Factorise V, with the kinship from all but some of the markers."""
 
     @abstractmethod
-    def _kinship_times(self, columns: Tensor) -> Tensor: ...
+    def _kinships_times(self, columns: Tensor) -> list[Tensor]: ...
 
 
 def relatedness_of(genome: Genome, levels: Sequence[Tensor], processes: Processes) -> Relatedness:
@@ -108,13 +124,33 @@ class _Matrix(Relatedness):
     """``products`` is the sum of the outer products of the markers, each of norm 1."""
 
     products: Tensor
+    is_guarded: bool = False
+
+    @property
+    def n_components(self) -> int:
+        return super().n_components + self.is_guarded
+
+    def guarded(self, families: Sequence[Tensor]) -> Relatedness:
+        return replace(self, levels=[*self.levels, *families], is_guarded=self.genome.has_relatives())
+
+    def strips(self) -> Iterator[slice]:
+        length = block_length(len(self.products))
+        return (slice(start, start + length) for start in range(0, len(self.products), length))
+
+    def squares(self, rows: slice) -> Tensor:
+        """Return some rows of K∘K."""
+        inverse = 1 / self.products.diagonal().clamp(min=EPS)
+        return self.products[rows].square().mul_(inverse).mul_(inverse[rows, None])
 
     @cached_property
     def scale(self) -> float:
         return _kinship_scale(len(self.products), float(self.products.trace()))
 
-    def _kinship_times(self, columns: Tensor) -> Tensor:
-        return self.products @ columns * self.scale
+    def _kinships_times(self, columns: Tensor) -> list[Tensor]:
+        additive = self.products @ columns * self.scale
+        if not self.is_guarded:
+            return [additive]
+        return [additive, torch.cat([self.squares(rows) @ columns for rows in self.strips()])]
 
     def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
         genetic, *shared, noise = variances
@@ -122,9 +158,11 @@ class _Matrix(Relatedness):
         for block in self.genome.blocks(without):
             add_lower_product(V, self.genome.unit_doses(block), -1)
         V *= genetic * _kinship_scale(len(V), float(V.trace()))
-        for level, variance in zip(self.levels, shared, strict=True):
-            for strip, own in zip(V.split(block_length(len(V))), level.split(block_length(len(V))), strict=True):
-                strip.add_(own[:, None] == level, alpha=variance)
+        for rows in self.strips():
+            for level, variance in zip(self.levels, shared, strict=False):
+                V[rows].add_(level[rows, None] == level, alpha=variance)
+            if self.is_guarded:
+                V[rows].add_(self.squares(rows), alpha=shared[-1])
         V.mul_(self.roots).mul_(self.roots.T).diagonal().add_(noise)
         return _Cholesky(self, torch.linalg.cholesky(V.T, upper=True, out=V.T))
 
@@ -145,6 +183,10 @@ class _Cholesky(Factor):
         inverse = torch.cholesky_inverse(self.upper, upper=True).T.mul_(related.roots).mul_(related.roots.T)
         sums = [torch.zeros_like(inverse[: int(z.max()) + 1]).index_add_(0, z, inverse) for z in related.levels]
         shared = [own.gather(0, z[None]).sum() for own, z in zip(sums, related.levels, strict=True)]
+        if related.is_guarded:
+            shared.append(
+                torch.stack([related.squares(rows).mul_(inverse[rows]).sum() for rows in related.strips()]).sum()
+            )
         return torch.stack([inverse.mul_(related.products).sum() * related.scale, *shared]).double()
 
 
@@ -167,9 +209,15 @@ class _Columns(Relatedness):
     def _varies(self) -> Tensor:
         return (torch.linalg.vector_norm(self.columns[:, : self.widths[0]], dim=0) > 0).double()
 
-    def _kinship_times(self, columns: Tensor) -> Tensor:
+    def guarded(self, families: Sequence[Tensor]) -> Relatedness:
+        """So few markers cannot tell who is a close relative, unless the families' columns call for K itself."""
+        if not families:
+            return self
+        return relatedness_of(self.genome, [*self.levels, *families], Processes()).guarded(())
+
+    def _kinships_times(self, columns: Tensor) -> list[Tensor]:
         markers = self.columns[:, : self.widths[0]]
-        return markers @ (markers.T @ columns) * _kinship_scale(len(markers), float(self._varies.sum()))
+        return [markers @ (markers.T @ columns) * _kinship_scale(len(markers), float(self._varies.sum()))]
 
     def factor(self, variances: Sequence[float], without: Tensor = NONE) -> Factor:
         genetic, *shared, noise = variances

@@ -23,10 +23,11 @@ _DAMPING = 1e-4
 _LEAST_LEFT = 0.05
 
 
-def reml(relatedness: Relatedness, fixed: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def reml(relatedness: Relatedness, fixed: Tensor, y: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return the variances and their covariance, on the CPU. y has variance 1 beside the fixed effects."""
-    count = len(relatedness.levels) + 2
+    count = relatedness.n_components
     variances = torch.tensor([0.4 / (count - 1)] * (count - 1) + [0.6], dtype=torch.float64)
+    variances = variances if start is None else start
     floor = variances.new_tensor([_ABSENT] * (count - 1) + [_LEAST_NOISE])
     last = torch.zeros_like(variances)
     rate = 1.0

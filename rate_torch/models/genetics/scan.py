@@ -1,6 +1,6 @@
 """The mixed-model scan, as users call it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import pandas as pd
@@ -17,7 +17,7 @@ from rate_torch.models.genetics.genome import Genome
 from rate_torch.models.genetics.null import NullModel
 from rate_torch.models.genetics.relatedness import relatedness_of
 from rate_torch.models.genetics.signals import Signals
-from rate_torch.models.genetics.traits import covariate_basis, shared_levels, trait_columns
+from rate_torch.models.genetics.traits import covariate_basis, family_levels, shared_levels, trait_columns
 
 
 class MixedScan:
@@ -78,7 +78,8 @@ class MixedScan:
         *,
         chromosomes: Array | None = None,
         positions: Array | None = None,
-        shared: Array | None = None,
+        shared: Array | Mapping[str, Any] | None = None,
+        families: Array | None = None,
         names: Sequence[str] | None = None,
         tested: Array | None = None,
     ) -> Self:
@@ -91,6 +92,7 @@ class MixedScan:
             chromosomes: A label for each marker. With fewer than two, ten stretches of the columns take their place.
             positions: Each marker's place on its chromosome. By default the columns are in the order of the map.
             shared: A label for each row, such as its cage, whose levels get random effects. Or a table of several.
+            families: A label for each row, which only :meth:`loci` and :meth:`pairs` take as a shared environment.
             names: A name for each marker. By default a DataFrame's own, or x0, x1, …
             tested: A mask of the markers to test. The kinship still comes from all.
         """
@@ -102,15 +104,17 @@ class MixedScan:
             raise ValueError(f"tested must be a mask of the {p:,} markers, and mark at least one.")
         basis = covariate_basis(covariates, n, device)
         traits = trait_columns(y, basis)
+        levels = list(shared_levels(shared, n, device).values())
+        kin = family_levels(families, n, device)
         processes = Processes.met() if self.distributed else Processes()
         self.signals = []
         with progress_bar("Testing markers", self.progress) as progress:
-            relatedness = relatedness_of(genome, list(shared_levels(shared, n, device).values()), processes)
+            relatedness = relatedness_of(genome, levels, processes)
             for i, (trait, has_cases) in enumerate(traits):
                 null = NullModel.of(relatedness, basis, trait, logistic=has_cases)
                 own = part_of(progress, i / len(traits), (i + 1) / len(traits))
                 tests, threshold = scan_markers(null, chosen, self.level, self.seed, processes, own)
-                association = Association(null, basis, trait, tests, self.level, threshold, processes)
+                association = Association(null, basis, kin, trait, tests, self.level, threshold, processes)
                 self.signals.append(Signals(association, self.dominance))
         self._collect([signals.association for signals in self.signals])
         return self
@@ -160,7 +164,7 @@ class MixedScan:
 
 
 def heritability(
-    X: Array | Matrix, y: Array, covariates: Array | None = None, *, shared: Array | None = None
+    X: Array | Matrix, y: Array, covariates: Array | None = None, *, shared: Array | Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
     """Estimate by REML the share of a trait's variance that the kinship explains, and that of any shared environment.
 

@@ -9,7 +9,7 @@ from rate_torch._base.progress import Progress
 from rate_torch.models.genetics.association import Association
 from rate_torch.models.genetics.departures import Departures
 from rate_torch.models.genetics.genome import dominance
-from rate_torch.models.genetics.loci import Locus, additive_loci, dominance_terms, dominant_loci, leads_of
+from rate_torch.models.genetics.loci import Locus, additive_loci, dominance_terms, dominant_loci, leads_of, merged
 from rate_torch.models.genetics.pairs import PairSearch, search_pairs
 
 LOCUS_COLUMNS = (
@@ -30,12 +30,10 @@ class Signals:
     @cached_property
     def loci(self) -> list[Locus]:
         """The additive loci, and then those that only dominance shows."""
-        if not self.with_dominance:
-            return self._additive
-        return self._additive + dominant_loci(self.association, self._given_dominance(self._additive), self._additive)
+        return merged(self._additive) + self._dominant
 
     def pairs(self, most: int | None, progress: Progress) -> PairSearch:
-        departures = self._given_dominance(self.loci) if self.with_dominance else self._departures
+        departures = self._given_dominance(self._additive + self._dominant) if self.with_dominance else self._departures
         return search_pairs(self.association, departures, most, self.with_dominance, progress)
 
     def loci_table(self) -> pd.DataFrame:
@@ -43,10 +41,10 @@ class Signals:
         rows = []
         for locus in self.loci:
             score, effect, se = (float(values[locus.lead]) for values in self.association.tests)
-            span = places["position"].iloc[locus.region[locus.interval].numpy()]
+            span = places["position"].iloc[locus.interval.numpy()]
             rows.append(
                 {
-                    **places.iloc[locus.lead].to_dict(),
+                    **{name: places[name].iloc[locus.lead] for name in ("chromosome", "position")},
                     "lead": places.index[locus.lead],
                     "start": span.min(),
                     "end": span.max(),
@@ -76,6 +74,12 @@ class Signals:
     @cached_property
     def _additive(self) -> list[Locus]:
         return additive_loci(self.association)
+
+    @cached_property
+    def _dominant(self) -> list[Locus]:
+        if not self.with_dominance:
+            return []
+        return dominant_loci(self.association, self._given_dominance(self._additive), self._additive)
 
     @cached_property
     def _departures(self) -> Departures:

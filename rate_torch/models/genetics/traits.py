@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rate_torch._base.arrays import as_tensor
-from rate_torch.inputs.categories import group_codes
+from rate_torch.inputs.categories import complete_codes
 from rate_torch.linalg.tolerances import precision
 from rate_torch.models.covariates import Covariates
 from rate_torch.models.inputs import targets
@@ -44,20 +44,30 @@ def trait_columns(y: Any, basis: Tensor) -> list[tuple[Tensor, bool]]:
 
 
 def shared_levels(shared: Any, n_rows: int, device: torch.device) -> dict[str, Tensor]:
-    """Number the levels of each shared environment. A row with no label has a level of its own."""
+    """Number the levels of each shared environment."""
     if shared is None:
         return {}
     table = pd.DataFrame(shared.tolist() if isinstance(shared, Tensor) else shared)
     levels = {}
     for name, labels in table.items():
         name = "shared" if name == 0 else str(name)
-        codes = group_codes(labels, n_rows, "shared")
-        alone = codes < 0
-        codes[alone] = codes.max() + 1 + torch.arange(int(alone.sum()))
-        if int(codes.max()) + 1 in (1, n_rows):
+        codes = complete_codes(labels, n_rows, "shared")
+        if not _is_grouping(codes):
             raise ValueError(
                 f"The shared environment {name!r} has one level for all samples, or one for each, so its effect cannot "
                 "be estimated. Leave it out."
             )
         levels[name] = codes.to(device)
     return levels
+
+
+def family_levels(families: Any, n_rows: int, device: torch.device) -> list[Tensor]:
+    """Return the families' numbers, unless they say nothing, as when each sample is its own."""
+    if families is None:
+        return []
+    codes = complete_codes(families, n_rows, "families")
+    return [codes.to(device)] * _is_grouping(codes)
+
+
+def _is_grouping(codes: Tensor) -> bool:
+    return 1 < int(codes.max()) + 1 < len(codes)

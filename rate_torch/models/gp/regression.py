@@ -38,7 +38,7 @@ class BKRR(GaussianPosterior):
 
     X and y are standardised (divisor n), and the settings are on that scale. Results are in the units of y.
     It is a Posterior, so ``explain(model, X)`` ranks the features from its moments. Fitting costs one
-    eigendecomposition of K, and takes at most 15,000 rows.
+    eigendecomposition of K, and memory for several such matrices.
 
     Args:
         lengthscale: ℓ. By default the median distance between distinct rows.

@@ -47,10 +47,9 @@ class SingleEffect:
     divergence: float
 
     def credible_set(self, level: float) -> Tensor:
-        """Return the fewest columns that hold the effect with this probability, likeliest first. Ties stay together."""
+        """Return the fewest columns that hold the effect with this probability, likeliest first, and its copies."""
         alpha, order = self.alpha.sort(descending=True, stable=True)
-        last = alpha[int((alpha.cumsum(0)[:-1] < level).sum())]
-        return order[alpha >= last * (1 - TIE)]
+        return order[(alpha.cumsum(0) - alpha < level) | (alpha >= alpha[0] * (1 - TIE))]
 
 
 def unit_columns(X: Tensor) -> tuple[Tensor, Tensor]:
