@@ -123,9 +123,9 @@ def test_shares_come_from_the_fit_that_allows_no_negative_component():
         ({"X": X, "y": Y, "groups": range(200)}, "cannot be told"),
         ({"X": X, "y": Y, "groups": [0] * 200}, "cannot be told"),
         ({"X": X, "y": Y, "groups": [0] * 3}, "one label for each"),
-        ({"X": normal(15_001, 1), "y": normal(15_001)}, "at most 15,000"),
+        ({"X": normal(10**6, 1), "y": normal(10**6)}, "GB of memory"),
     ],
 )
 def test_variance_components_refuse_bad_input(arguments, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises((ValueError, MemoryError), match=cause):
         variance_components(**arguments)

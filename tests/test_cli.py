@@ -4,7 +4,6 @@ import html
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from rate_torch.cli import app
 from rate_torch.cli.folder import Folder
 from rate_torch.data import simulate_network
 from rate_torch.models import variance_components
+from tests.commands import ranking, report, run
 from tests.problems import curved_problem, normal
 
 NAMES = ["=1+1", "<script>alert(1)</script>", "$x^$", "[bold]年齢", "noise"]
@@ -33,21 +33,6 @@ TABLE["y"] = 2 * TABLE["=1+1"] + TABLE["$x^$"] ** 2 + 0.3 * normal(260, seed=1).
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     TABLE.to_csv("data.csv", index=False)
-
-
-def run(command, code=0):
-    done = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
-    assert done.exit_code == code, done.output
-    return done
-
-
-def ranking(folder="out"):
-    return pd.read_csv(f"{folder}/importance.csv")
-
-
-def report(folder="out"):
-    with open(f"{folder}/report.html", encoding="utf-8") as file:
-        return file.read()
 
 
 @pytest.mark.parametrize("model", ["", "--model gp", "--model bnn", "--model ndag"])
@@ -252,24 +237,6 @@ def test_the_report_fits_a_phone_in_a_real_browser(tmp_path):
     assert (page["width"] <= 360, page["scripts"], set(page["pictures"])) == (True, 0, {True})
     assert all(name in page["text"] for name in NAMES)
     assert not re.search(r"(src|href)=\"(?!data:)", report())
-
-
-def test_the_mice_from_a_bed_file_and_shuffled_phenotypes(real_data):
-    folder = real_data / "mice_hs"
-    pd.read_csv(folder / "phenotypes.csv").sample(frac=1, random_state=0).to_csv("pheno.csv", index=False)
-    printed = run(f"fit {folder / 'mice.bed'} --pheno pheno.csv --target CD8 --out out").stdout
-    assert (ranking()["chromosome"][:10].astype(str) == "17").sum() >= 8
-    assert "126 rows of pheno.csv match no sample" in printed
-    assert re.search(r'<td class="number">1</td>.*?<td class="number">17</td>', report(), re.DOTALL)
-    assert "along the genome" in report()
-
-
-def test_arabidopsis_from_csv_files(real_data):
-    folder = real_data / "arabidopsis_bay_sha"
-    run(f"fit {folder / 'cross.csv'} --target Allyl --out cross")
-    assert ranking("cross")["chromosome"][0] == 4
-    run(f"fit {folder / 'genotypes.csv.gz'} --pheno {folder / 'phenotypes.csv'} --target Allyl --out out")
-    assert pd.read_csv(folder / "markers.csv", index_col="marker")["chr"][ranking()["feature"][0]] == 4
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

@@ -16,7 +16,7 @@ from tests.modules import DropoutModule
 from tests.networks import mlp, trained
 from tests.problems import curved_problem, draws_around, normal
 from tests.pyro_models import X, Y
-from tests.questions import QUESTIONS, problem_with_members
+from tests.questions import GENETIC_QUESTIONS, QUESTIONS, problem_with_members
 from tests.training import fit
 
 pytestmark = [
@@ -114,3 +114,8 @@ def test_every_question(question, p):
     for rows in (x, x.cuda()):
         result = QUESTIONS[question](Ensemble(member.cuda() for member in members), rows, y)
         assert_close(result, expected, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("question", GENETIC_QUESTIONS)
+def test_the_mixed_model(question):
+    assert GENETIC_QUESTIONS[question]("cuda") == GENETIC_QUESTIONS[question]("cpu")

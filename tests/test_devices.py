@@ -11,7 +11,7 @@ from tests import devices, gp_models
 from tests.devices import MPS, on_apple_silicon
 from tests.networks import mlp, trained
 from tests.pyro_models import X, Y
-from tests.questions import QUESTIONS, problem_with_members
+from tests.questions import GENETIC_QUESTIONS, QUESTIONS, problem_with_members
 from tests.training import fit
 
 KINDS = {
@@ -65,3 +65,11 @@ def test_every_question(question, p, has_float64, monkeypatch):
     with on_apple_silicon(*members):
         for rows in (x, x.to(MPS)):
             assert_close(QUESTIONS[question](Ensemble(members), rows, y), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("question", GENETIC_QUESTIONS)
+def test_the_mixed_model(question, monkeypatch):
+    monkeypatch.setattr(devices, "HAS_FLOAT64", True)
+    expected = GENETIC_QUESTIONS[question]("cpu")
+    with on_apple_silicon():
+        assert GENETIC_QUESTIONS[question](MPS) == expected

@@ -167,11 +167,11 @@ def test_duplicated_rows_are_repeated_measurements():
         ({"kernel": "rbf"}, (X, Y), "one of.*gaussian"),
         ({"kernel": "linear", "lengthscale": 1}, (X, Y), "have a lengthscale"),
         ({"noise": 0}, (X, Y), "positive"),
-        ({}, (normal(15_001, 1), normal(15_001)), "at most 15,000 rows.*sparse GP.*BayesianMLP"),
+        ({}, (normal(10**6, 1), normal(10**6)), "GB of memory.*sparse GP.*BayesianMLP"),
     ],
 )
 def test_bad_input_names_its_cause(options, data, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises((ValueError, MemoryError), match=cause):
         GPRegression(**options).fit(*data)
 
 

@@ -48,17 +48,18 @@ def false_loci():
     mice = Mice()
     families = {"families": mice.traits["FID"]}
     kinds = {
-        "with the families of the .fam file": (lambda y: y, families),
+        "with the .fam file's families": (lambda y: y, families),
         "with no labels": (lambda y: y, {}),
         "with the cages named too": (lambda y: y, {"shared": mice.traits["cage"], **families}),
         "log-normal": (np.exp, families),
         "5% cases": (lambda y: y > np.quantile(y, 0.95), families),
     }
-    for kind, (scale, options) in kinds.items():
-        traits = (mice.shared("FID", 0.25) + mice.shared("cage", 0.2) + mice.noise(0.55) for _ in range(REPLICATES))
+    for i, (kind, (scale, options)) in enumerate(kinds.items()):
+        count = REPLICATES if i < 2 else REPLICATES // 4
+        traits = (mice.shared("FID", 0.25) + mice.shared("cage", 0.2) + mice.noise(0.55) for _ in range(count))
         scans = (mice.scan(scale(y), **options) for y in traits)
         markers, loci = np.sum([(bool(scan.significant.any()), len(scan.loci()) > 0) for scan in scans], 0)
-        print(f"{kind}: of {REPLICATES}, {markers} have a significant marker, and {loci} a locus", flush=True)
+        print(f"{kind}: of {count}, {markers} have a significant marker, and {loci} a locus", flush=True)
 
 
 def false_pairs():
@@ -79,13 +80,13 @@ def loci():
     """Four markers explain 3% each, beside 25% from all markers and 10% from cages"""
     mice = Mice()
     sets = []
-    for _ in range(REPLICATES):
+    for _ in range(REPLICATES // 2):
         causal = mice.markers(4)
         y = sum(mice.additive([j], 0.03) for j in causal) + mice.additive(mice.markers(len(mice.places)), 0.25)
         found = mice.scan(y + mice.shared("cage", 0.1) + mice.noise(0.53), shared=mice.traits["cage"]).loci()
         sets += [(len(own), mice.places.index[causal].isin(own).any()) for own in found["markers"]]
     sizes, covers = np.array(sets).T
-    print(f"{len(sets)} loci for {4 * REPLICATES} causal markers; {covers.mean():.3f} of the sets hold one")
+    print(f"{len(sets)} loci for {2 * REPLICATES} causal markers; {covers.mean():.3f} of the sets hold one")
     print(f"median size {np.median(sizes):g}")
 
 

@@ -90,9 +90,6 @@ class Study:
     def has_genotypes(self) -> bool:
         return self.markers is not None
 
-    def rows(self, index: Tensor) -> Matrix:
-        return self.X.at(index.cpu()) if isinstance(self.X, Markers) else self.X[:, :][index]
-
     def prepared(self, device: torch.device, *, standardise: bool) -> "Study":
         """Put X on the device. Genotypes stay in their file."""
         if isinstance(self.X, Markers):

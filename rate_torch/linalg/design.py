@@ -50,8 +50,9 @@ def standardised(values: Tensor) -> Tensor:
     """Bring each column to mean 0 and sample variance 1, as R's ``scale`` does. Constant columns become 0."""
     if len(values) < 2 or not values.numel():
         return torch.zeros_like(values)
-    sd = values.std(0).where(values.amax(0) > values.amin(0), torch.inf)
-    return (values - values.mean(0)) / sd
+    centred = values - values.mean(0)
+    sd = centred.square().sum(0).div_(len(values) - 1).sqrt_()
+    return centred.div_(sd.where(values.amax(0) > values.amin(0), torch.inf))
 
 
 def require_variation(varies: Tensor) -> None:
@@ -118,8 +119,13 @@ class Design:
             yield rows, self.scaling.apply(self.X[rows, :])
 
 
-def design_of(X: Array | Matrix, *, standardise: bool = True) -> Design:
-    """Check X, and bring each column to mean 0 and variance 1 (divisor n). Constant columns become 0."""
+def design_of(X: Array | Matrix | Design, *, standardise: bool = True) -> Design:
+    """Check X, and bring each column to mean 0 and variance 1 (divisor n). Constant columns become 0.
+
+    A design stays as it is.
+    """
+    if isinstance(X, Design):
+        return X
     rows = as_matrix(X)
     require_finite_rows(rows)
     scaling = Scaling.of(rows, standardise=standardise)

@@ -40,8 +40,9 @@ def plot_manhattan(
         ax.plot(x, table[column][x.index], ".", color=(ABOVE, BELOW)[i % 2], markersize=4, rasterized=True)
         if best in x.index:
             side = "left" if x[best] < length / 2 else "right"
-            text = f"  {printable(table['feature'][best], 30)}  "
-            ax.annotate(text, (x[best], table[column][best]), ha=side, va="center", size=8, **AS_TEXT)
+            text = printable(table["feature"][best], 30)
+            offset = {"xytext": (5 if side == "left" else -5, 0), "textcoords": "offset points", **AS_TEXT}
+            ax.annotate(text, (x[best], table[column][best]), ha=side, va="center", size=8, **offset)
         if np.ptp(x) + spacing > _LABELLED * length:
             ticks[(start + x.max()) / 2] = printable(str(name).removeprefix("chr"), 8)
         start = x.max() + spacing + _GAP * length

@@ -66,12 +66,16 @@ def text_table(table: "pd.DataFrame", n_rows: int) -> str:
     columns = []
     for name, values in table.head(n_rows).items():
         is_text = values.dtype.kind not in "fiu"
-        cells = [printable(str(value), 80) if is_text else f"{value:.3g}" for value in values]
+        cells = [printable(str(value), 80) if is_text else _number(value) for value in values]
         cells.insert(0, printable(str(name)))
         width = max(map(len, cells))
         columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
     rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)] if len(table) else []
     return "\n".join(rows + [f"… and {len(table) - n_rows:,} more"] * (len(table) > n_rows))
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def at_least_one(names: Sequence[str], n_shown: int = 3) -> str:

@@ -113,8 +113,8 @@ def _linear(problem: Problem, fold: int) -> Predictor:
         return _regression(problem, problem.inputs, problem.training(fold, max(_LINEAR_CELLS // p, min(5 * p, 5000))))
     rows = problem.training(fold, n if problem.study.has_genotypes else _RIDGE_ROWS)
     ridge = BKRR(kernel="linear", n_iterations=SHORT_CHAINS)
-    ridge.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
-    return lambda new: ridge.predict(problem.study.rows(new), problem.covariates_at(new))
+    ridge.fit(problem.kernel_design(rows), problem.y[rows], problem.covariates_at(rows))
+    return lambda new: ridge.predict(problem.kernel_rows(new), problem.covariates_at(new))
 
 
 def _regression(problem: Problem, X: Tensor, rows: Tensor) -> Predictor:

@@ -117,15 +117,14 @@ class KernelRidge(Fits):
 
     def _fit(self, fold: int) -> BKRR:
         problem = self.problem
-        if fold == N_FOLDS:
-            return type(self).kind(seed=problem.seed).fit(problem.study.X, problem.y, problem.covariates)
-        model = type(self).kind(seed=problem.seed, n_iterations=SHORT_CHAINS)
-        rows = problem.training(fold, self.most_rows)
-        return model.fit(problem.study.rows(rows), problem.y[rows], problem.covariates_at(rows))
+        is_whole = fold == N_FOLDS
+        rows = problem.training(fold) if is_whole else problem.training(fold, self.most_rows)
+        model = type(self).kind(seed=problem.seed, **({} if is_whole else {"n_iterations": SHORT_CHAINS}))
+        return model.fit(problem.kernel_design(rows), problem.y[rows], problem.covariates_at(rows))
 
     def predict(self, fold: int, rows: Tensor) -> Tensor:
         # It is not kept, because it holds n × n matrices.
-        return self._fit(fold).predict(self.problem.study.rows(rows), self.problem.covariates_at(rows))
+        return self._fit(fold).predict(self.problem.kernel_rows(rows), self.problem.covariates_at(rows))
 
     def importance(self, fold: int = N_FOLDS, **options: Any) -> RateResult:
         study = self.problem.study

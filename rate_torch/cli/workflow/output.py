@@ -54,7 +54,7 @@ def finish(findings: Findings, study: Study, run: Narrative, folder: Folder) -> 
             run=run,
             figures=staging / "report_figures",
         )
-    _tell([] if discoveries is None else [repr(discoveries), ""], result, table, run, folder)
+    _tell([] if discoveries is None else [repr(discoveries), ""], repr(result), table, run, folder)
 
 
 def finish_association(
@@ -70,9 +70,10 @@ def finish_association(
         write_sumstats(found.markers, found.n_samples, found.unit, staging / "sumstats.tsv")
         write_report(found, result, table, run, staging / "report.html", staging / "report_figures")
     listed = loci[["chromosome", "lead", "p_value", "effect", "se", "rate"]].assign(set=loci["markers"].map(len))
-    lines = [f"Loci: {len(loci)}, at a genome-wide threshold of {found.threshold:.2g}", text_table(listed, SHOWN), ""]
-    lines += [f"Pairs: {len(pairs)}. {found.searched}", text_table(pairs.iloc[:, :4], SHOWN), ""]
-    _tell(lines, result, table, run, folder)
+    parts = [f"Loci: {len(loci)}, at a genome-wide threshold of {found.threshold:.2g}", text_table(listed, SHOWN)]
+    parts += [f"\nPairs: {len(pairs)}. {found.searched}", text_table(pairs.iloc[:, :4], SHOWN)]
+    leaders = text_table(table.filter(["feature", "rate", "chromosome", "p_value"]), SHOWN)
+    _tell([*filter(None, parts), ""], f"By RATE:\n{leaders}", table, run, folder)
 
 
 def _ranking(result: RateResult, study: Study) -> pd.DataFrame:
@@ -112,10 +113,10 @@ def _write_ranking(table: pd.DataFrame, result: RateResult, staging: Path) -> No
     result.save(staging / "result.safetensors")
 
 
-def _tell(first: Sequence[str], result: RateResult, table: pd.DataFrame, run: Narrative, folder: Folder) -> None:
+def _tell(first: Sequence[str], ranking: str, table: pd.DataFrame, run: Narrative, folder: Folder) -> None:
     if run.warning:
         say(run.warning, style="bold red")
-    say(*first, *run.summary, *run.notes, "", repr(result))
+    say(*first, *run.summary, *run.notes, "", ranking)
     if "chromosome" in table:
         top = table.head(10)["chromosome"].value_counts()
         say("Top ten by chromosome: " + ", ".join(f"{count} on {name}" for name, count in top.items()))

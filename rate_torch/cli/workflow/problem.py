@@ -13,8 +13,9 @@ from rate_torch.core.sample import evenly
 from rate_torch.inputs.features import Naming
 from rate_torch.io.genotypes.markers import Markers
 from rate_torch.io.study import Study
-from rate_torch.linalg.blocks import block_length, concatenated
-from rate_torch.linalg.design import standardised
+from rate_torch.linalg.blocks import Gram, block_length, concatenated, leading_eigen
+from rate_torch.linalg.design import Design, Scaling, design_of, standardised
+from rate_torch.linalg.tolerances import precision
 from rate_torch.models.screening import ColumnScreen, Screened
 
 N_FOLDS = 5
@@ -60,9 +61,8 @@ class Problem:
         if not isinstance(study.X, Markers) or n * p <= _NETWORK_CALLS:
             return self
         rows = self.training(0)
-        X = study.rows(rows)
         outcomes = standardised(self.outcomes(rows).reshape(len(rows), -1)).float()
-        blocks = (standardised(X[:, block]) for block in torch.arange(p).split(block_length(n)))
+        blocks = (standardised(study.X[:, block][rows]) for block in torch.arange(p).split(block_length(n)))
         scores = concatenated(((block.T @ outcomes).norm(dim=1) for block in blocks), p).cpu()
         scores[torch.tensor([name in needed for name in study.names])] = torch.inf
         kept = scores.topk(min(max(_NETWORK_CALLS // n, _FEWEST_MARKERS), p)).indices.sort().values
@@ -89,6 +89,27 @@ class Problem:
     def naming(self, *, with_covariates: bool) -> Naming:
         added = [f"(covariate {j + 1})" for j in range(len(self.covariate_columns) * with_covariates)]
         return Naming([*self.study.names, *added], self.study.groups | ({COVARIATES: added} if added else {}))
+
+    def kernel_rows(self, rows: Tensor) -> Tensor:
+        """Return the rows as the kernel models read them."""
+        return (self.study.X if isinstance(self.study.X, Tensor) else self._coordinates)[rows]
+
+    def kernel_design(self, rows: Tensor) -> Design:
+        X = self.kernel_rows(rows)
+        if isinstance(self.study.X, Tensor):
+            return design_of(X)
+        ones = X.new_ones(X.shape[1])
+        return Design(X, Scaling.from_summary(0 * ones, ones, ones.bool(), standardise=False))
+
+    @cached_property
+    def _coordinates(self) -> Tensor:
+        """At most n columns whose mean products are those of the standardised markers, so the file is read once."""
+        X = self.study.X
+        total = Gram(len(X), X.device, X.dtype)
+        for block in torch.arange(X.shape[1]).split(block_length(len(X))):
+            total.add(standardised(X[:, block]))
+        squares, axes = leading_eigen(total.matrix().double(), relative=precision(X.dtype))
+        return axes * (squares * len(squares) / X.shape[1]).sqrt()
 
     def screened(self, fold: int) -> Screened:
         """Return the columns of the inputs that the rows outside a fold point to."""

@@ -24,14 +24,14 @@ class Markers(ColumnSource):
         samples: The samples in the analysis, as positions in the file.
         kept: The markers, likewise.
         frequency: That of the effect allele among those samples, for every marker of the file.
-        rows: Those of the samples that this matrix shows. Imputation always uses all of them.
+        has_gaps: Whether it lacks a call among them, likewise.
     """
 
     genotypes: Genotypes
     samples: NDArray[Any]
     kept: NDArray[Any]
     frequency: NDArray[Any]
-    rows: Tensor | None = None
+    has_gaps: NDArray[Any]
     standardise: bool = False
     device: torch.device = ColumnSource.device
 
@@ -54,19 +54,16 @@ class Markers(ColumnSource):
         if n_missing := int((n - n_called[kept]).sum()):
             notes.append(f"Imputed {n_missing:,} missing calls by the mean of the family, or else of all samples.")
         frequency = copies / (genotypes.ploidy * n_called)
-        return cls(genotypes, samples, kept.nonzero()[:, 0].numpy(), frequency.numpy()), notes
+        return cls(genotypes, samples, kept.nonzero()[:, 0].numpy(), frequency.numpy(), (n_called < n).numpy()), notes
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size([len(self.samples if self.rows is None else self.rows), len(self.kept)])
+        return torch.Size([len(self.samples), len(self.kept)])
 
     @property
     def table(self) -> pd.DataFrame:
         """Each marker's place, its alleles and its ``frequency``."""
         return self.genotypes.markers.iloc[self.kept].assign(frequency=self.frequency[self.kept])
-
-    def at(self, rows: Tensor) -> "Markers":
-        return replace(self, rows=rows)
 
     def only(self, markers: NDArray[Any]) -> "Markers":
         return replace(self, kept=self.kept[markers])
@@ -74,13 +71,14 @@ class Markers(ColumnSource):
     def columns(self, index: Tensor) -> Tensor:
         if not len(index):
             return torch.empty(len(self), 0, dtype=self.dtype, device=self.device)
-        block = torch.from_numpy(self.genotypes.read(self.samples, self.kept[index.numpy()]))
-        if block.sum().isnan():
+        markers = self.kept[index.numpy()]
+        block = torch.from_numpy(self.genotypes.read(self.samples, markers))
+        if self.has_gaps[markers].any():
             families = self.genotypes.samples.get("FID")
             block = impute(block, None if families is None else families.iloc[self.samples]).X
         if self.standardise:
             block = standardised(block)
-        return (block if self.rows is None else block.T[:, self.rows].T).to(self.device)
+        return block.to(self.device)
 
 
 def _summary(block: Tensor) -> Tensor:

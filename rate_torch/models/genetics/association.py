@@ -15,8 +15,11 @@ from rate_torch.models.genetics.genome import Genome
 from rate_torch.models.genetics.null import NullModel, Tests
 from rate_torch.models.linear.scan import log10_p_values
 
-#: The null traits behind the threshold. They put a level of 5% within 1% of that.
-_NULL_TRAITS = 500
+#: The fewest null traits behind the threshold, which put a level of 5% within 1% of that, and the most.
+_FEWEST_TRAITS, _MOST_TRAITS = 500, 4000
+
+#: Between those numbers, null traits × samples × markers stays below this.
+_NULL_WORK = 2**34
 
 #: So few traits say little about a lower level than this. Its threshold is scaled down instead.
 _LOWEST_LEVEL = 0.05
@@ -71,7 +74,7 @@ def scan_markers(
     def scan(number: int) -> tuple[Tensor, Tensor]:
         part = parts[number]
         model = null.whitened(without=part)
-        best = null_traits.new_zeros(_NULL_TRAITS)
+        best = null_traits.new_zeros(len(null_traits))
         results = []
         for block in genome.blocks(part[chosen[part]]):
             doses = genome.doses(block)
@@ -97,7 +100,8 @@ def _null_traits(null: NullModel, seed: int) -> Tensor:
     The tests of cases are already corrected for those, and get normal draws.
     """
     residuals = null.whitened().y
-    shape = _NULL_TRAITS, len(residuals)
+    n, p = null.relatedness.genome.X.shape
+    shape = min(max(_NULL_WORK // (n * max(p, 1000)), _FEWEST_TRAITS), _MOST_TRAITS), len(residuals)
     generator = torch.Generator().manual_seed(seed)
     if null.odds is None:
         pool = residuals[: len(null.known)][null.known]

@@ -10,7 +10,7 @@ from torch.nn import functional
 #: Newton steps, and the size of one that ends them.
 _MAX_STEPS, _TOLERANCE = 50, 1e-8
 
-#: The precision of a vague prior on the coefficients of columns of variance 1. It keeps them finite if a covariate
+#: The precision of a vague prior on log odds, per sd of a covariate or per allele. It keeps them finite where a column
 #: separates the cases.
 _PRIOR_PRECISION = 0.1
 
@@ -36,29 +36,50 @@ def log_odds(basis: Tensor, y: Tensor, known: Tensor) -> Tensor:
     return columns @ coefficients
 
 
-def saddlepoint(columns: Tensor, odds: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+def saddlepoint(columns: Tensor, odds: Tensor, z: Tensor) -> Tensor:
     """Correct the z of each score Σ g (y − μ) for its skew (Dey, Schmidt, Abecasis and Lee 2017).
 
-    ``columns`` holds each g, without the covariates' part, and ``odds`` the log odds of μ.
-
-    Returns:
-        The z with the two-sided p-value, and the factor from the one-step effect to that of greatest likelihood.
+    ``columns`` holds each g, without the covariates' part, and ``odds`` the log odds of μ. The result has the two-sided
+    p-value.
     """
     odds = odds[:, None]
-    chance = odds.sigmoid()
-    g = columns / ((chance * (1 - chance)).T @ columns.square()).sqrt() * z.sign()
-    log_tail, tilt = _upper_tail(g, odds, z.abs())
-    log_p = torch.logaddexp(log_tail, _upper_tail(-g, odds, z.abs())[0]).clamp(max=0)
+    g = columns / _information(columns, odds).sqrt() * z.sign()
+    log_tail = _upper_tail(g, odds, z.abs())
+    log_p = torch.logaddexp(log_tail, _upper_tail(-g, odds, z.abs())).clamp(max=0)
     corrected = z.new_tensor(special.ndtri_exp(log_p.cpu().numpy() - math.log(2))).abs()
     # A score beyond all that independent samples could give is an artefact of their relatedness.
-    is_possible = log_tail.isfinite()
-    return corrected.where(is_possible, z.abs()) * z.sign(), (tilt / z.abs()).where(is_possible, 1)
+    return corrected.where(log_tail.isfinite(), z.abs()) * z.sign()
 
 
-def _upper_tail(g: Tensor, odds: Tensor, score: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the log probability of at least each score, by Barndorff-Nielsen's formula, and the tilt t.
+def converged_effects(columns: Tensor, odds: Tensor, effects: Tensor) -> Tensor:
+    """Carry effects from the first Newton step of a logistic regression, which overshoots large ones, to its end."""
+    odds = odds[:, None]
+    null = odds.sigmoid()
+    scores = effects * _information(columns, odds)
+    slope, intercept = torch.zeros_like(effects), torch.zeros_like(effects)
+    for _ in range(_MAX_STEPS):
+        chance = torch.addcmul(odds + intercept, columns, slope).sigmoid_()
+        weights = chance * (1 - chance)
+        total = weights.sum(0)
+        centre = (weights * columns).sum(0) / total
+        excess = chance.sub_(null)
+        gradient = scores - (excess * (columns - centre)).sum(0) - _PRIOR_PRECISION * slope
+        step = (gradient / ((weights * (columns - centre).square()).sum(0) + _PRIOR_PRECISION)).clamp(-1, 1)
+        slope += step
+        intercept -= (excess.sum(0) / total + centre * step).clamp(-1, 1)
+        if step.abs().max() < _TOLERANCE**0.5:
+            break
+    return slope
 
-    t solves K′(t) = score, for the cumulant generating function K. Newton's steps are kept inside a bracket.
+
+def _information(columns: Tensor, odds: Tensor) -> Tensor:
+    return (odds.sigmoid() * (-odds).sigmoid())[:, 0] @ columns.square()
+
+
+def _upper_tail(g: Tensor, odds: Tensor, score: Tensor) -> Tensor:
+    """Return the log probability of at least each score, by Barndorff-Nielsen's formula.
+
+    The tilt t solves K′(t) = score, for the cumulant generating function K. Newton's steps stay in a bracket.
     """
     centre = odds.sigmoid()[:, 0] @ g
     is_possible = score < g.clamp(min=0).sum(0) - centre
@@ -78,4 +99,4 @@ def _upper_tail(g: Tensor, odds: Tensor, score: Tensor) -> tuple[Tensor, Tensor]
     w = (2 * (t * score - cumulant)).sqrt()
     log_tail = torch.special.log_ndtr(-w - (t * curvature.sqrt() / w).log() / w)
     # Near the end of the range the formula fails, and Chernoff's bound does not.
-    return log_tail.nan_to_num(0).minimum(-w.square() / 2).where(is_possible, -torch.inf), t
+    return log_tail.nan_to_num(0).minimum(-w.square() / 2).where(is_possible, -torch.inf)

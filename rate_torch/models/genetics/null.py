@@ -148,9 +148,9 @@ class Whitened:
         if null.odds is not None and far.any():
             roots = null.relatedness.roots
             adjusted = (_removed(null.fixed, raw[:, far] * roots) / roots)[null.known].double()
-            corrected, factor = cases.saddlepoint(adjusted, null.odds[null.known], z[far])
+            corrected = cases.saddlepoint(adjusted, null.odds[null.known], z[far])
             tests.scores[far] = normal_scores(corrected)
-            tests.effect[far] *= factor
+            tests.effect[far] = cases.converged_effects(adjusted, null.odds[null.known], tests.effect[far])
             tests.se[far] = tests.effect[far] / corrected
         return tests
 

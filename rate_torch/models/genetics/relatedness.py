@@ -14,13 +14,18 @@ from functools import cached_property
 from typing import Self
 
 import torch
+from scipy.cluster import hierarchy
 from torch import Tensor
 
 from rate_torch._base.memory import require_memory
 from rate_torch.engine.processes import Processes
+from rate_torch.linalg.association import average_linkage
 from rate_torch.linalg.blocks import Gram, add_lower_product, block_length
 from rate_torch.linalg.tolerances import EPS
 from rate_torch.models.genetics.genome import Genome
+
+#: Without labels of families, up to so many samples are clustered into groups whose mean kinship is at least this.
+_CLUSTERED, _SIBLINGS = 8000, 0.3
 
 NONE = torch.empty(0, dtype=torch.long)
 
@@ -131,7 +136,17 @@ class _Matrix(Relatedness):
         return super().n_components + self.is_guarded
 
     def guarded(self, families: Sequence[Tensor]) -> Relatedness:
-        return replace(self, levels=[*self.levels, *families], is_guarded=self.genome.has_relatives())
+        has_relatives = self.genome.has_relatives()
+        if has_relatives and not families and len(self.products) <= _CLUSTERED:
+            families = [self._sibships()]
+        return replace(self, levels=[*self.levels, *families], is_guarded=has_relatives)
+
+    def _sibships(self) -> Tensor:
+        inverse = self.products.diagonal().clamp(min=EPS).rsqrt()
+        tree = average_linkage(self.products * inverse * inverse[:, None])
+        return torch.tensor(hierarchy.fcluster(tree, 1 - _SIBLINGS, "distance") - 1).to(
+            self.products.device, torch.long
+        )
 
     def strips(self) -> Iterator[slice]:
         length = block_length(len(self.products))

@@ -40,7 +40,7 @@ class MixedScan:
         effect_size: The effect of one more copy of the allele.
         se: Its standard error.
         p_value: Of the two-sided test.
-        threshold: The genome-wide threshold on the p-values, from 500 null traits at these markers.
+        threshold: The genome-wide threshold on the p-values, from null traits at these markers.
         significant: Whether each p-value is below it.
         heritability: The kinship's share of the variance that the covariates leave.
         heritability_se: Its standard error.

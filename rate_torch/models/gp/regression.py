@@ -90,7 +90,7 @@ class BKRR(GaussianPosterior):
         self.seed = seed
         self._traits: list[Weights] = []
 
-    def fit(self, X: Array | Matrix, y: Array, covariates: Array | None = None) -> Self:
+    def fit(self, X: Array | Matrix | Design, y: Array, covariates: Array | None = None) -> Self:
         """Fit to y of shape (n,), or (n, traits) for several traits, which share the eigendecomposition.
 
         ``covariates`` (n, k), such as sex, batch or principal components, get fixed effects with a flat prior.
