@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rate_torch.io.cells import as_labels, listed
+from rate_torch.io.cells import NUMBER, as_labels, listed
 from rate_torch.io.files import read_text
 from rate_torch.io.genotypes.base import plain_chromosomes
 from rate_torch.io.sheets import read_cells
@@ -64,7 +64,7 @@ def _listed_groups(
 
 def _intervals(cells: pd.DataFrame) -> pd.DataFrame | None:
     """Return the intervals that the cells hold, if any. Without a header they are in the first four columns."""
-    if cells.shape[1] < len(_HEADINGS):
+    if cells.shape[1] < len(_HEADINGS) or not cells.iloc[-1].astype(str).str.fullmatch(NUMBER).any():
         return None
     header = cells.iloc[0].astype(str)
     matches = [np.flatnonzero(header.str.fullmatch(heading, case=False)) for heading in _HEADINGS.values()]

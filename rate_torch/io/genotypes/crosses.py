@@ -33,6 +33,8 @@ def cross_in(table: pd.DataFrame, path: Path) -> Genotypes | None:
         return None
     head = table.head(12).to_numpy(object).astype(str)
     if not _has_markers(head):
+        if head[1, 0] == "" and _has_markers(head[1:]):
+            raise ValueError(f"{path} looks like an R/qtl cross with a stray row, number {table.index[0]}. Delete it.")
         return None
     is_marker = (head[0] != "") & _are_coded(head)
     position = pd.to_numeric(pd.Series(head[1, is_marker]).str.replace(",", "."), errors="coerce")

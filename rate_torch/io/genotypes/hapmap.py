@@ -23,11 +23,11 @@ def open_hapmap(path: Path) -> Genotypes:
     text = read_text(path).replace('"', "")
     header, *lines = (line for line in text.splitlines() if line.strip() and not line.startswith("##"))
     separator = next((mark for mark in "\t," if mark in header), None)
-    ids = [name.strip() for name in header.split(separator)[_LEADING:]]
+    ids = [name.strip() for name in header.rstrip(", \t").split(separator)[_LEADING:]]
     doses, records = [], []
     for number, line in enumerate(lines, 2):
-        cells = line.rstrip().split(separator)
-        calls = "".join(cells[_LEADING:]).replace("/", "").upper()
+        cells = line.rstrip(", \t").split(separator)
+        calls = "".join(cells[_LEADING:]).replace("/", "").replace(" ", "").upper()
         calls = calls.translate(_ONE_LETTER) if len(calls) == len(ids) else calls
         if len(cells) != _LEADING + len(ids) or len(calls) != 2 * len(ids) or not calls.isascii() or not ids:
             raise ValueError(
@@ -36,7 +36,7 @@ def open_hapmap(path: Path) -> Genotypes:
             )
         if counted := _counted(calls, cells[1]):
             doses.append(counted[0])
-            records.append((cells[0], cells[2], cells[3], *counted[1:]))
+            records.append((cells[0].strip(), cells[2].strip(), cells[3], *counted[1:]))
     if not doses:
         raise ValueError(f"{path} has no HapMap marker with two alleles.")
     names, chromosome, position, *alleles = zip(*records, strict=True)
