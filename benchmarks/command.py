@@ -42,15 +42,27 @@ def write_bed(stem, n, p):
     return {f"rs{j}" for j in causal}
 
 
+def fit_bed(n, p, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        causal = write_bed(f"{folder}/a", n, p)
+        seconds, peak = run(COMMAND, "fit", f"{folder}/a.bed", "--target", "pheno1", "--out", folder, *options)
+        ranked = len(causal & set(pd.read_csv(f"{folder}/importance.csv")["feature"][:10]))
+        leads = set(pd.read_csv(f"{folder}/loci.csv")["lead"])
+        size = Path(folder, "report.html").stat().st_size / 1e6
+    found = f"{ranked} of 10 lead RATE, {len(causal & leads)} of {len(leads)} loci are true"
+    print(f"{n:,} × {p:,}: {seconds:.0f} s, peak {peak:.2f} GB, report {size:.2f} MB; {found}", flush=True)
+
+
 def wide_bed():
-    """rate-torch fit on 2,000 samples, from the .bed file to the report, held-out test included"""
-    for p in (50_000, 500_000):
-        with tempfile.TemporaryDirectory() as folder:
-            causal = write_bed(f"{folder}/wide", 2000, p)
-            seconds, peak = run(COMMAND, "fit", f"{folder}/wide.bed", "--target", "pheno1", "--out", folder)
-            found = len(causal & set(pd.read_csv(f"{folder}/importance.csv")["feature"][:10]))
-            size = Path(folder, "report.html").stat().st_size / 1e6
-        print(f"{p:,}: {seconds:.0f} s, peak {peak:.2f} GB, report {size:.2f} MB, {found} of 10 found", flush=True)
+    """rate-torch fit on 2,000 samples, from the .bed file to the report"""
+    fit_bed(2000, 50_000)
+    fit_bed(2000, 500_000)
+
+
+def tall_bed():
+    """The same with many samples"""
+    fit_bed(20_000, 2000)
+    fit_bed(20_000, 20_000)
 
 
 def overhead():
@@ -87,4 +99,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    main(overhead, memory, wide_bed)
+    main(overhead, memory, wide_bed, tall_bed)

@@ -59,9 +59,13 @@ def peak_memory():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e9
 
 
-def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):
+def quiet_trainer(*, logger=False, **options):
     quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = Trainer(max_epochs=epochs, callbacks=list(callbacks), accelerator="cpu", logger=logger, **quiet)
+    return Trainer(accelerator="cpu", logger=logger, **quiet, **options)
+
+
+def train(module, X, y, *callbacks, epochs=100, batch_size=128, logger=False):
+    trainer = quiet_trainer(max_epochs=epochs, callbacks=list(callbacks), logger=logger)
     trainer.fit(module, DataLoader(TensorDataset(X, y), batch_size=batch_size, shuffle=True))
     return module
 

@@ -4,11 +4,13 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_diabetes, load_wine
 from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
 from rate_torch.callbacks import RATECallback
+from rate_torch.cli.workflow.training import train_quietly
 from rate_torch.linalg.summary import Summary
 from rate_torch.models import BayesianMLP, screen
 from rate_torch.models.bnn.network import MeanFieldNetwork
@@ -148,3 +150,10 @@ def test_a_member_of_a_batch_is_the_batch_with_its_other_inputs_closed():
     inputs = torch.tensor([True, False, True])
     closed = batch.f(batch.encoded(X), batch.loc * batch.perceptron.of_inputs(inputs))
     assert_close(batch.member(1, inputs, 80)(X), closed[1])
+
+
+def test_a_short_run_on_few_noisy_rows_does_not_overfit():
+    X, y = (torch.tensor(values, dtype=torch.float32) for values in load_diabetes(return_X_y=True))
+    model = BayesianMLP(10)
+    train_quietly(model, DataLoader(TensorDataset(X[::2], y[::2]), batch_size=45, shuffle=True), 300, lambda _: None)
+    assert (model.predict(X[1::2]) - y[1::2]).square().mean() < 0.65 * y.var()

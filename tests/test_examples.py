@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,12 @@ import torch
 import torchvision
 from matplotlib import pyplot
 
+from tests.pages import run_page
+
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = [
+    page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text() and "tutorial" not in page.name
+]
 
 
 @pytest.fixture(autouse=True)
@@ -55,11 +60,42 @@ def test_resnet_after_training():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page(page, capsys):
-    """Blocks share their names within a page. Blocks marked ``py`` are fragments, and do not run."""
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, str(page), "exec"), names)
+    """Blocks marked ``py`` are fragments, and do not run."""
+    run_page(page)
     assert capsys.readouterr().out.strip(), "every page's code prints a result"
+
+
+def tutorial(name):
+    page = ROOT / f"docs/tutorial-{name}.md"
+    names = run_page(page)
+    for picture in re.findall(r"\(figures/(.*?)\)", page.read_text()):
+        assert list(Path().rglob(picture)), "a tutorial shows the pictures that it makes"
+    return names
+
+
+def test_the_tutorial_on_a_lightning_model(real_data):
+    shutil.copy(real_data / "bikeshare/bikeshare.csv.gz", ".")
+    callback = tutorial("lightning")["callback"]
+    assert callback.result.top(1) == ["hr"]
+    assert {("hr",), ("workingday",), ("temp",)} <= set(callback.discoveries.sets)
+    assert ("decoy",) not in callback.discoveries.sets
+
+
+def test_the_tutorial_on_a_spreadsheet():
+    tutorial("spreadsheet")
+    assert "At least one of" in Path("tumours/report.html").read_text()
+
+
+def test_the_tutorial_on_genotypes(real_data):
+    shutil.copy(real_data / "crosses/multitrait.csv", ".")
+    scan = tutorial("genotypes")["scan"]
+    assert list(scan.loci()["chromosome"]) == ["5", "4"]
+    assert len(scan.pairs()) == 1
+
+
+def test_the_picture_of_the_method():
+    example("method_picture.py")
+    assert Path("method.png").exists()
 
 
 def test_the_readme_shows_what_its_code_prints(capsys):

@@ -7,8 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from sklearn.datasets import load_breast_cancer
-from sklearn.metrics import roc_auc_score
+import pytest
 from typer.testing import CliRunner
 
 from rate_torch.cli import app
@@ -34,21 +33,17 @@ def test_the_wheel_holds_every_module_and_imports_from_elsewhere(tmp_path):
     assert printed.split() == ["rate_torch.callbacks.callback", str(site / "rate_torch/callbacks/__init__.py")]
 
 
-def test_the_demo_prints_accuracy_and_ranking_and_saves_its_plot(tmp_path):
-    run = CliRunner().invoke(app, ["demo", "--epochs", "30", "--plot", str(tmp_path / "plot.png")])
+@pytest.mark.parametrize("seed", [0, 5])
+def test_the_demo_finds_what_the_datas_authors_did(seed, tmp_path):
+    """Least angle regression takes BMI, triglycerides, blood pressure and HDL first, in that order."""
+    run = CliRunner().invoke(app, ["demo", "--seed", str(seed), "--plot", str(tmp_path / "plot.png")])
     assert run.exit_code == 0, run.output
-    assert float(run.output.split("Held-out accuracy: ")[1].split("%")[0]) > 92
+    assert float(re.search(r"R² is (0\.\d+)", run.output)[1]) > 0.38
     assert "GPU available" not in run.output
-    data = load_breast_cancer()
-    alone = {
-        name: abs(roc_auc_score(data.target, x) - 0.5) for name, x in zip(data.feature_names, data.data.T, strict=True)
-    }
-    best = sorted(alone, key=alone.get)[-12:]
-    rows = re.findall(r"^( *)([a-z ]+?)(?: \+ \d+ more)? +(0\.\d{4})", run.output, re.MULTILINE)
-    members = [name for indent, name, _ in rows[:10] if indent]
-    assert len(members) == 8, "two clusters lead"
-    assert set(members) <= set(best)
-    assert sum(bool(re.search("radius|perimeter|area", name)) for name in members) == 4, "one is that of the sizes"
+    ranked = re.findall(r"^(\w[\w /]*?) +0\.\d{4} ", run.output, re.MULTILINE)
+    assert ranked[:4] == ["BMI", "log triglycerides", "blood pressure", "HDL"]
+    discoveries = run.output.split("Which are real?")[1].split("What does BMI do?")[0]
+    assert all(name in discoveries for name in ranked[:3])
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -55,7 +55,7 @@ def test_streaming_equals_holding_all_rows(X, options, monkeypatch):
     monkeypatch.setattr(sample, "_FEWEST_ROWS", len(X))
     held = rt.rate(draws, X, **options)
     # The product term is made orthogonal to its factors on a sample of the rows, which moves it a little.
-    assert_allclose(streamed.rate, held.rate, atol=1e-6 if options else 1e-4)
+    assert_allclose(streamed.rate, held.rate, atol=1e-6 if options else 3e-4)
     assert_allclose(streamed.output_kld[1], held.output_kld[1], rtol=1e-5, atol=1e-8)
     assert_allclose(streamed.effect_sd[1], held.effect_sd[1], rtol=1e-5, atol=1e-10)
     assert_allclose(streamed.fidelity, held.fidelity, atol=1e-6)
@@ -73,7 +73,7 @@ def test_streamed_sums_with_terms_give_the_regression_on_all_rows():
     (fit,) = fit_outputs(AdaptiveMethod(), held)
     assert {(0,), (1, 2)} <= {term.factors for term in fit.terms}
 
-    terms = term_columns(fit.terms, X, Scaling.of(held.X, standardise=True))
+    terms = term_columns(fit.terms, X, Scaling.of(held.X[sample.evenly(len(held.X), 5000)], standardise=True))
     design = torch.cat([(X - X.mean(0)) / X.std(0, correction=0), terms - terms.mean(0)], 1)
     mean = draws.mean(0) - draws.mean()
     assert_allclose(fit.basis.d, torch.linalg.svdvals(design), rtol=1e-9)

@@ -52,6 +52,7 @@ if __name__ == "__main__":
         study(library.processes, [(100, 10), (600, 30), (2000, 90)]),
         study(library.genetics, WIDE),
         study(library.results, [(20, 10), (200, 2000), (200, 20_000)]),
+        study(library.answers, [(100, 10), (1000, 30)]),
         study(library.selection, NETWORKS),
         study(commands.table_commands, TALL, commands.measure),
         study(commands.genotype_commands, WIDE, commands.measure),

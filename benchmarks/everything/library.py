@@ -6,6 +6,7 @@ import pandas as pd
 import pyro.contrib.gp
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
 from benchmarks.baselines import ExactGP
@@ -17,6 +18,9 @@ from rate_torch.posteriors import Ensemble, LastLayerLaplace, MCDropout
 from rate_torch.views.figures import file_axes
 
 DRAWS = 256
+
+#: Those that explain takes.
+FEW_DRAWS = 32
 
 
 def problem(n, p):
@@ -65,10 +69,15 @@ def posteriors(n, p, _):
             nets[0](X)
         return project and projection(draws[: max(count, 5)], X)
 
-    forward, both = functools.partial(passes, DRAWS, project=False), functools.partial(passes, DRAWS)
+    def own_passes(count):
+        """BayesianMLP's codes make a pass cost several of the plain perceptron's."""
+        return projection(rt.draw(bnn, X, n_draws=count), X)
+
+    forward, both = functools.partial(passes, DRAWS, project=False), functools.partial(passes, FEW_DRAWS)
+    X_test, y_test, _ = problem(n // 2, p)
     yield "draw, Pyro", lambda: rt.draw(model, X, guide=guide), forward
     yield "explain, Pyro", lambda: rt.explain(model, X, guide=guide), both
-    yield "explain, BayesianMLP", lambda: rt.explain(bnn, X), both
+    yield "explain, BayesianMLP", lambda: rt.explain(bnn, X), functools.partial(own_passes, FEW_DRAWS)
     yield "explain, MCDropout", lambda: rt.explain(MCDropout(nets[0]), X), both
     yield "explain, Ensemble", lambda: rt.explain(Ensemble(nets), X), lambda: passes(5)
     yield (
@@ -76,18 +85,23 @@ def posteriors(n, p, _):
         lambda: rt.explain(LastLayerLaplace(nets[0], X, y, "regression"), X),
         lambda: passes(1),
     )
-    yield "discover, BayesianMLP", lambda: rt.discover(bnn, *problem(n // 2, p)[:2], background=X), None
+    yield "discover, BayesianMLP", lambda: rt.discover(bnn, X_test, y_test, background=X), None
     yield "attribute 20 rows, BayesianMLP", lambda: rt.attribute(bnn, X[:20], background=X[:100]), None
     yield "curve, BayesianMLP", lambda: rt.curve(bnn, X, 1), None
     yield "pairs, BayesianMLP", lambda: rt.pairs(bnn, X), None
     yield "screen", lambda: models.screen(X, y), None
-    yield "BayesianMLP.predict", lambda: bnn.predict(X), forward
-    yield "BayesianMLP.predict_interval", lambda: bnn.predict_interval(X), forward
+    yield "BayesianMLP.predict", lambda: bnn.predict(X), lambda: rt.draw(bnn, X)
+    yield "BayesianMLP.predict_interval", lambda: bnn.predict_interval(X), lambda: rt.draw(bnn, X)
 
     def epoch(*callbacks):
         return train(models.BayesianMLP(p), X, y, *callbacks, epochs=1)
 
-    yield "one epoch with RATECallback", lambda: epoch(RATECallback()), lambda: (epoch(), both())
+    def tested():
+        trainer = quiet_trainer(callbacks=[RATECallback(fdr=0.1)])
+        trainer.test(bnn, DataLoader(TensorDataset(X_test, y_test), batch_size=1024), verbose=False)
+
+    yield "one epoch with RATECallback", lambda: epoch(RATECallback()), lambda: (epoch(), own_passes(FEW_DRAWS))
+    yield "trainer.test with RATECallback", tested, None
 
 
 def processes(n, p, _):
@@ -118,8 +132,23 @@ def genetics(n, p, _):
     yield "GPRegression.predict", lambda: gp.predict(X), gram
     yield "GPRegression.predict_interval", lambda: gp.predict_interval(X), gram
     yield "variance_components", lambda: models.variance_components(X, y), gram
+    places = torch.arange(p) * 10 // p
+
+    def scanned():
+        return models.MixedScan(progress=False).fit(X.float(), y, chromosomes=places)
+
+    def whitening():
+        Z = X.float()
+        lower = torch.linalg.cholesky(Z @ Z.T + torch.eye(n))
+        return torch.linalg.solve_triangular(lower, Z, upper=False)
+
+    scan = scanned()
+    yield "MixedScan", scanned, whitening
+    yield "MixedScan with its loci", lambda: scanned().loci(), whitening
+    yield "MixedScan.pairs", scan.pairs, lambda: X.float().T @ X.float()
+    yield "heritability", lambda: models.heritability(X, y), factorise
     yield "LeastSquares", lambda: models.LeastSquares().fit(X, y), factorise
-    for method in (models.Scan, models.Lasso, models.ElasticNet, models.SpikeAndSlab):
+    for method in (models.Scan, models.SuSiE, models.Lasso, models.ElasticNet, models.SpikeAndSlab):
         yield method.__name__, functools.partial(method().fit, X, y), None
     yield "filter_maf", lambda: data.filter_maf(gaps, 0.1), None
     yield "impute", lambda: data.impute(gaps), None
@@ -135,15 +164,10 @@ def results(n, p, folder):
     result, path = rt.rate(draws, X), folder / "result.safetensors"
     places = pd.DataFrame({"chromosome": torch.arange(p) * 5 // p, "position": range(p)}, result.names)
 
-    def saved(plot):
-        figure, ax = file_axes((6, 4))
-        plot(ax=ax)
-        figure.savefig(folder / "plot.png")
-
     yield "to_frame", result.to_frame, None
-    yield "plot", lambda: saved(result.plot), None
-    yield "plot_effects", lambda: saved(result.plot_effects), None
-    yield "plot_manhattan", lambda: saved(functools.partial(result.plot_manhattan, places)), None
+    yield "plot", lambda: saved(result.plot, folder), None
+    yield "plot_effects", lambda: saved(result.plot_effects, folder), None
+    yield "plot_manhattan", lambda: saved(functools.partial(result.plot_manhattan, places), folder), None
     yield "to_html", lambda: result.to_html(folder / "report.html", positions=places), None
     yield "save", lambda: result.save(path), None
     yield "load", lambda: rt.RateResult.load(path), None
@@ -164,3 +188,26 @@ def selection(n, p, _):
     yield "NDAG.to_frame", network.to_frame, None
     yield "NDAG.waic", lambda: network.waic, None
     yield "NDAG.diagnostics", network.diagnostics, None
+
+
+def answers(n, p, folder):
+    """the views of the other results"""
+    X, y, _ = problem(2 * n, p)
+    model = models.BKRR().fit(X[:n], y[:n])
+    found = {
+        "discoveries": rt.discover(model, X[n:], y[n:], background=X[:n]),
+        "attributions": rt.attribute(model, X[: n // 10], background=X[:20], tolerance=0.1),
+        "curves": rt.curve(model, X[:n], 2, by=3),
+        "pairs": rt.pairs(model, X[:n]),
+    }
+    for name, answer in found.items():
+        yield f"{name}, to_frame", answer.to_frame, None
+        yield f"{name}, plot", functools.partial(saved, answer.plot, folder), None
+        yield f"{name}, save", functools.partial(answer.save, folder / "answer.safetensors"), None
+    yield "to_html with all four", functools.partial(rt.explain(model, X[:n]).to_html, folder / "a.html", **found), None
+
+
+def saved(plot, folder):
+    figure, ax = file_axes((6, 4))
+    plot(ax=ax)
+    figure.savefig(folder / "plot.png")

@@ -2,6 +2,6 @@
 
 from benchmarks.common import main
 from benchmarks.genetics.errors import false_loci, false_pairs, loci, pairs
-from benchmarks.genetics.peers import gemma, plink, susie
+from benchmarks.genetics.peers import gemma, pairs_on_a_gpu, plink, susie
 
-main(gemma, plink, susie, false_loci, false_pairs, loci, pairs)
+main(gemma, plink, pairs_on_a_gpu, susie, false_loci, false_pairs, loci, pairs)

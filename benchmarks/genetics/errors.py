@@ -83,10 +83,10 @@ def loci():
     for _ in range(REPLICATES // 2):
         causal = mice.markers(4)
         y = sum(mice.additive([j], 0.03) for j in causal) + mice.additive(mice.markers(len(mice.places)), 0.25)
-        found = mice.scan(y + mice.shared("cage", 0.1) + mice.noise(0.53), shared=mice.traits["cage"]).loci()
+        found = mice.scan(y + mice.shared("cage", 0.1) + mice.noise(0.53), families=mice.traits["FID"]).loci()
         sets += [(len(own), mice.places.index[causal].isin(own).any()) for own in found["markers"]]
     sizes, covers = np.array(sets).T
-    print(f"{len(sets)} loci for {2 * REPLICATES} causal markers; {covers.mean():.3f} of the sets hold one")
+    print(f"{len(sets)} loci for {2 * REPLICATES} causal markers; {covers.sum()} of the sets hold one")
     print(f"median size {np.median(sizes):g}")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from bed_reader import open_bed, to_bed
 
 from benchmarks.common import run_quietly, seconds, timed
@@ -117,3 +118,12 @@ def _loci(X, count):
         traits.append(X[:, chosen] @ effects + random.normal(0, np.sqrt(1 - shares.sum()), len(X)))
         causal.append(set(chosen.tolist()))
     return causal, np.array(traits)
+
+
+def pairs_on_a_gpu():
+    """All pairs of 500,000 markers in 2,000 samples, if there is a CUDA GPU"""
+    if torch.cuda.is_available():
+        X = torch.randint(3, (2000, 500_000), device="cuda", dtype=torch.int8)
+        scan = MixedScan(dominance=False).fit(X, torch.randn(2000), chromosomes=torch.arange(500_000) // 25_000)
+        pairs, time = timed(scan.pairs)
+        print(f"{torch.cuda.get_device_name()}: {time:.1f} s. {pairs.attrs['searched']}")

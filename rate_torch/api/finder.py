@@ -15,6 +15,8 @@ def finder(
     """With ``may_be_fixed``, a plain network is a posterior with one draw."""
 
     def find() -> tuple[Posterior, Rows]:
+        if isinstance(model, Posterior) and all(value is None for value in options.values()):
+            return model, rows_of(X, inputs)  # without importing Pyro
         posterior = posteriors.as_posterior(model, **options)
         if may_be_fixed and posterior is not model and isinstance(posterior, posteriors.RandomWeights):
             posterior.may_be_fixed = True

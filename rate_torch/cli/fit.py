@@ -8,7 +8,7 @@ import typer
 from rate_torch.cli import options as o
 from rate_torch.cli.folder import RANKING_FILES, Folder
 from rate_torch.cli.ranks import is_first, own_device
-from rate_torch.cli.terminal import command_line, device_named, step
+from rate_torch.cli.terminal import command_line, device_named, reading
 
 
 class ModelName(StrEnum):
@@ -58,7 +58,7 @@ def fit(
     """
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, RANKING_FILES, force)
-    with step("Reading"):
+    with reading():
         from rate_torch._base.checks import require_fdr
         from rate_torch.cli.workflow import runs
         from rate_torch.io.study import StudyRequest

@@ -7,7 +7,7 @@ import typer
 
 from rate_torch.cli import options as o
 from rate_torch.cli.folder import Folder
-from rate_torch.cli.terminal import command_line, device_named, say, step
+from rate_torch.cli.terminal import command_line, device_named, reading, say, step
 
 
 def network(
@@ -28,7 +28,7 @@ def network(
     """
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, ("edges.csv", "network.graphml", "report.html"), force)
-    with step("Reading"):
+    with reading():
         from rate_torch.io.loading import load_study, named_columns
         from rate_torch.io.study import StudyRequest
         from rate_torch.models import NDAG

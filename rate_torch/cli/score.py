@@ -7,7 +7,7 @@ import typer
 
 from rate_torch.cli import options as o
 from rate_torch.cli.folder import RANKING_FILES, Folder
-from rate_torch.cli.terminal import command_line, device_named, step
+from rate_torch.cli.terminal import command_line, device_named, reading, step
 
 
 def score(
@@ -33,7 +33,7 @@ def score(
     """
     settings = {name: value for name, value in locals().items() if name not in ("x", "draws", "force")}
     folder = Folder(out, RANKING_FILES, force)
-    with step("Reading"):
+    with reading():
         from rate_torch.api.importance import rate
         from rate_torch.cli.workflow.output import Findings, finish
         from rate_torch.io.draws import read_draws

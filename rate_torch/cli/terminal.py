@@ -1,6 +1,7 @@
 """What the commands share: messages, progress, and errors without a traceback."""
 
 import functools
+import gc
 import io
 import shlex
 import sys
@@ -55,6 +56,18 @@ def step(description: str) -> Iterator[Callable[[float], None]]:
         task = progress.add_task("", total=None)
         yield lambda share: progress.update(task, total=1, completed=min(share, 0.999))
         progress.update(task, total=1, completed=1)
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """A command's first step, in which the libraries load. Their objects stay, so the collector can skip them."""
+    gc.disable()
+    try:
+        with step("Reading"):
+            yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def device_named(name: str) -> "torch.device":

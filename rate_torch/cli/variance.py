@@ -7,7 +7,7 @@ import typer
 
 from rate_torch.cli import options as o
 from rate_torch.cli.folder import Folder
-from rate_torch.cli.terminal import device_named, say, step
+from rate_torch.cli.terminal import device_named, reading, say, step
 
 
 def variance(
@@ -34,7 +34,7 @@ def variance(
     rate-torch variance mice.bed --pheno traits.csv --target hdl --shared cage
     """
     folder = out and Folder(out, ["heritability.csv", "variance.csv"], force)
-    with step("Reading"):
+    with reading():
         from rate_torch.io.encoding import encode
         from rate_torch.io.loading import load_study
         from rate_torch.io.study import StudyRequest

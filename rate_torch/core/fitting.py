@@ -9,11 +9,14 @@ from rate_torch.core.coding import Coding
 from rate_torch.core.effects import Output
 from rate_torch.core.forms import TallForm, WideForm
 from rate_torch.core.method import Fit, Method
-from rate_torch.core.sample import Sample
+from rate_torch.core.sample import Sample, evenly
 from rate_torch.core.sums import RowSums
 from rate_torch.core.terms import Term
 from rate_torch.linalg.basis import Factorisation
 from rate_torch.linalg.design import Design, Scaling, require_variation
+
+#: Terms are chosen on so many rows, or so many for each column. Those show a term that holds 0.5% of the residual.
+_SEARCHED_ROWS, _ROWS_PER_COLUMN = 5000, 20
 
 #: The least relative error of a value of f. Even float64 values have been through sums.
 _LEAST_ROUNDING = 4e-15
@@ -30,8 +33,12 @@ def fit_outputs(
     require_variation(columns.varies)
     coding = coding or Coding.of(sample.X, torch.ones_like(columns.varies), ())
     X = coding(sample.X)
-    is_whole = len(X) == sample.n_rows
-    if not is_whole or X is not sample.X:
+    size = max(_SEARCHED_ROWS, _ROWS_PER_COLUMN * X.shape[1])
+    if len(X) > size:
+        rows = evenly(len(X), size)
+        X = X[:, :][rows]
+        moments = moments.at(rows)
+    if len(X) < sample.n_rows or X is not sample.X:
         columns = Scaling.of(X, standardise=True)
     scaling = Scaling.from_summary(columns.mean, columns.sd, columns.varies, standardise=method.centres)
     linear = Factorisation(Design(X, scaling), method.rank)
@@ -43,7 +50,7 @@ def fit_outputs(
         form = WideForm(linear, terms, moments)
     else:
         sums = RowSums(coding, scaling, terms, moments)
-        sums = sums.add(sample.X[:, :], moments) if is_whole else sample.add_all(sums)
+        sums = sums.add(sample.X[:, :], sample.moments) if len(sample.X) == sample.n_rows else sample.add_all(sums)
         form = TallForm(sums, linear, method)
     return _finished(method, form, terms, moments.n_draws, moments.precision)
 

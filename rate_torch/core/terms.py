@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rate_torch._base.arrays import sorted_rows
 from rate_torch.linalg.design import Scaling
 from rate_torch.linalg.source import Matrix
 from rate_torch.linalg.splines import b_splines
@@ -87,7 +88,9 @@ def fences_of(ordered: Tensor) -> Tensor:
 
 def _knots(x: Tensor) -> Tensor:
     levels = torch.linspace(0, 1, min(_MAX_KNOTS, len(x) // _ROWS_PER_KNOT) + 2, dtype=x.dtype, device=x.device)
-    quantiles = x.unique().quantile(levels)  # of distinct values, so that ties cannot merge knots
+    distinct = sorted_rows(x).unique_consecutive()  # so that ties cannot merge knots
+    places = levels * (len(distinct) - 1)
+    quantiles = distinct[places.floor().long()].lerp(distinct[places.ceil().long()], places.frac())
     return torch.cat([quantiles[:1].repeat(3), quantiles, quantiles[-1:].repeat(3)])
 
 

@@ -172,11 +172,10 @@ class Explainer:
 
     def held_rows(self, size: int, rows: Rows | None = None) -> Tensor:
         """Return up to ``size`` flat rows, spread evenly over the explainer's own or over others of the same layout."""
+        example = self.example if rows is None else rows.example()
         if rows is not None:
-            require_same_layout(self.rows.layout, self.example, rows.layout, rows.example())
-        X, _ = Share.of(rows or self.rows, self.example, self.processes).sample(
-            size, (rows or self.rows).example(), self.processes
-        )
+            require_same_layout(self.rows.layout, self.example, rows.layout, example)
+        X, _ = Share.of(rows or self.rows, self.example, self.processes).sample(size, example, self.processes)
         return X.flatten(1).to(self.device)
 
     @cached_property

@@ -25,6 +25,11 @@ def complete_codes(labels: Any, n_rows: int, name: str) -> Tensor:
     return codes
 
 
+def group_sums(values: Tensor, codes: Tensor) -> Tensor:
+    """Add up the rows that have each code."""
+    return values.new_zeros(int(codes.max()) + 1, *values.shape[1:]).index_add_(0, codes, values)
+
+
 def one_hot(codes: NDArray[Any], n_levels: int) -> NDArray[Any]:
     """Return a column of 0s and 1s for each level. A row whose code is negative, which means missing, gets NaN."""
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(n_levels))

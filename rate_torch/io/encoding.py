@@ -14,6 +14,7 @@ from torch import Tensor
 from rate_torch.inputs.categories import one_hot
 from rate_torch.io.cells import as_labels, as_text, listed, looks_like_an_id, named_like_an_id, parsed
 from rate_torch.linalg.summary import usual_range
+from rate_torch.questions.discoveries.held_out import FEWEST_UNITS
 
 MAX_LEVELS = 200
 
@@ -21,7 +22,7 @@ MAX_LEVELS = 200
 _MARKED_GAPS = 5
 
 #: An id that repeats names subjects if it has at least so many values. With fewer it is a category, such as a site.
-FEWEST_SUBJECTS = 10
+FEWEST_SUBJECTS = FEWEST_UNITS
 _SUBJECT_NAME = re.compile(r"(?i)(subject|subj|patient|participant)([ _.-]?(no|nr|number|code|id))?")
 
 #: A value this many ranges beyond the rest of its column is taken for a slip, or for a code that means missing.

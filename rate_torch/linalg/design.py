@@ -43,7 +43,7 @@ class Scaling:
 
     def apply(self, X: Matrix, index: slice | Tensor = slice(None)) -> Tensor:
         """Return the chosen columns of X, rescaled, as a new float64 matrix."""
-        return (X[:, index] - self.shift[index]).mul_(self.scale[index])
+        return X[:, index].to(torch.float64, copy=True).sub_(self.shift[index]).mul_(self.scale[index])
 
 
 def standardised(values: Tensor) -> Tensor:

@@ -26,8 +26,9 @@ class Summary:
 
     @classmethod
     def _of_block(cls, X: Tensor) -> "Summary":
-        mean = X.mean(0, dtype=torch.float64)
-        return cls(len(X), mean, (X - mean).square_().mean(0), X.amin(0), X.amax(0))
+        values = X.to(torch.float64, copy=True)
+        mean = values.mean(0)
+        return cls(len(X), mean, values.sub_(mean).square_().mean(0), X.amin(0), X.amax(0))
 
     def merged(self, other: "Summary") -> "Summary":
         n_rows = self.n_rows + other.n_rows

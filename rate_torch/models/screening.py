@@ -1,5 +1,6 @@
 """Finding the few columns among thousands that a network should be given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,8 @@ from torch.nn import functional
 
 from rate_torch._base.arrays import Array, as_rows
 from rate_torch.core.sample import evenly
+from rate_torch.inputs.coded import CodedColumns
+from rate_torch.inputs.conditional import ConditionalMean, leading_components
 from rate_torch.inputs.features import Features
 from rate_torch.linalg.association import Bins, chi2_as_z, line_scores, mid_ranks, noise_level, product_scores
 from rate_torch.linalg.blocks import concatenated, leading_eigen
@@ -15,8 +18,6 @@ from rate_torch.linalg.design import require_variation, standardised
 from rate_torch.linalg.source import require_finite_rows
 from rate_torch.linalg.tolerances import precision
 from rate_torch.models.inputs import targets
-from rate_torch.questions.discoveries.columns import CodedColumns
-from rate_torch.questions.discoveries.regression import ConditionalMean, leading_components
 
 _BINS = 8
 
@@ -78,10 +79,7 @@ def screen(X: Array, y: Array, *, classes: bool = False) -> list[int]:
 
 
 class ColumnScreen:
-    """Ranks the columns once, a byte to a value, and screens on any subset of the rows.
-
-    A column's margin is how far its best z stands above the level that noise reaches among so many candidates.
-    """
+    """Ranks the columns once, a byte to a value, and screens on any subset of the rows."""
 
     def __init__(self, X: Tensor, y: Tensor, classes: bool) -> None:
         self.X = X
@@ -93,9 +91,24 @@ class ColumnScreen:
         self.y = functional.one_hot(y[self.held].long()).float() if classes else mid_ranks(y[self.held, None])
 
     def of_rows(self, is_used: Tensor | None) -> Screened:
-        self.rows = torch.arange(len(self.y)) if is_used is None else is_used[self.held].nonzero()[:, 0]
-        self.used = self.ranks.index_select(1, self.rows.to(self.ranks.device))
-        y = standardised(self.y[self.rows])
+        rows = torch.arange(len(self.y)) if is_used is None else is_used[self.held].nonzero()[:, 0]
+        ranks = self.ranks.index_select(1, rows.to(self.ranks.device))
+        return _Margins(self.X, self.held[rows], ranks, self.blocks).screened(standardised(self.y[rows]))
+
+
+@dataclass(frozen=True)
+class _Margins:
+    """A column's margin is how far its best z stands above the level that noise reaches among so many candidates.
+
+    ``ranks`` has a row for each column of X, with its ranks at ``rows``.
+    """
+
+    X: Tensor
+    rows: Tensor
+    ranks: Tensor
+    blocks: Sequence[Tensor]
+
+    def screened(self, y: Tensor) -> Screened:
         margins = self._single_margins(y)
         used, products, residuals = self._strong_effects(y, margins)
         margins = margins.maximum(self._single_margins(standardised(residuals)))
@@ -113,10 +126,10 @@ class ColumnScreen:
         return Screened(torch.cat([order[:n_clear], relatives, rest[:_RUNNERS_UP]]), n_clear + len(relatives))
 
     def _ranks(self, columns: Tensor) -> Tensor:
-        return self.used[columns].float().div_(256).T
+        return self.ranks[columns].float().div_(256).T
 
     def _lines(self, columns: Tensor) -> Tensor:
-        return _standardised_(self._ranks(columns))
+        return standardised(self._ranks(columns))
 
     def _single_margins(self, targets: Tensor) -> Tensor:
         best = []
@@ -124,15 +137,15 @@ class ColumnScreen:
             ranks = self._ranks(block)
             bins = Bins(ranks, _BINS)
             scores = [bins.scores(target)[None] for target in targets.T]
-            lines = _standardised_(ranks)
-            scores += [line_scores(form, targets.T) for form in (lines, _standardised_(lines.square()))]
+            lines = standardised(ranks)
+            scores += [line_scores(form, targets.T) for form in (lines, standardised(lines.square()))]
             best.append(torch.cat(scores).amax(0))
         return torch.cat(best) - noise_level(len(self.ranks))
 
     def _strong_effects(self, y: Tensor, margins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Fit the best columns. Return those that it uses, its pairs, and the residuals, in which weak effects show."""
         best = margins.topk(min(_FITTED, len(margins))).indices
-        X = self.X[self.held[self.rows, None], best]
+        X = self.X[self.rows[:, None], best]
         varies = X.amax(0) > X.amin(0)
         require_variation(varies)
         best = best[varies]
@@ -142,7 +155,7 @@ class ColumnScreen:
         return best[used], best[torch.tensor(products, dtype=torch.long).reshape(-1, 2)], residuals
 
     def _pair_margins(self, target: Tensor, margins: Tensor) -> Tensor:
-        """A product with a clear column has fewer rivals, and so a lower level to pass."""
+        """A product with a clear column is one of fewer, and so a lower level to pass."""
         p = len(margins)
         first = margins.argsort(descending=True)[: max(_PAIR_WORK // (p * len(target)), 16)]
         weighted = self._lines(first) * target[:, None]
@@ -183,7 +196,7 @@ class ColumnScreen:
         best = []
         for block in self.blocks:
             lines = self._lines(block)
-            scores = [product_scores(halves, form, target) for form in (lines, _standardised_(lines.square()))]
+            scores = [product_scores(halves, form, target) for form in (lines, standardised(lines.square()))]
             best.append(torch.cat(scores).amax(0))
         return torch.cat(best) - noise_level(halves.shape[1] * len(margins))
 
@@ -195,13 +208,6 @@ class ColumnScreen:
         shares = torch.cat([(basis.T @ self._lines(block) / len(basis)).square().sum(0) for block in self.blocks])
         top = shares.index_fill_(0, clear, 0).topk(min(_RUNNERS_UP, len(shares)))
         return top.indices[top.values > _RELATED]
-
-
-def _standardised_(block: Tensor) -> Tensor:
-    """Standardise ranks in place, which on so many columns is several times faster."""
-    block -= block.mean(0)
-    norms = torch.linalg.vector_norm(block, dim=0)
-    return block.mul_(torch.where(norms > 0.5 / 256, len(block) ** 0.5 / norms, 0))
 
 
 def _whitened(values: Tensor) -> Tensor:

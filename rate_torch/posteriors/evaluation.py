@@ -20,6 +20,10 @@ _TILE = 2**21
 _UNNOTICED, _ROUNDINGS, _TF32 = 0.02, 100, 1e-3
 
 
+def tile_size(device: torch.device) -> int:
+    return _TILE * (1 if device.type == "cpu" else 64)
+
+
 def output_rows(output: Any, selector: Selector | None, n_rows: int) -> Tensor:
     """Return a network's output with shape (rows,) or (rows, C)."""
     if isinstance(selector, int) and isinstance(output, Tensor) and output.ndim > 1:
@@ -67,7 +71,7 @@ def over_draws(
         return torch.stack([function({k: v[t] for k, v in draws.items()}, x.clone()) for t in range(start, stop)])
 
     def sampler(X: Tensor) -> Tensor:
-        cells = max(_TILE * (1 if X.device.type == "cpu" else 64) // width, 1)
+        cells = max(tile_size(X.device) // width, 1)
         # Products are quickest on many rows, but for large rows it pays more to share the first layers.
         fewest = min(max(2**17 // X[0].numel(), 16), 1024)
         parts = []

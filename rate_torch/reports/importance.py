@@ -21,11 +21,10 @@ from rate_torch.views.image import IMAGE_SIZE
 from rate_torch.views.manhattan import MANHATTAN_SIZE
 from rate_torch.views.narrative import Narrative
 from rate_torch.views.pairs import PAIRS_SIZE
+from rate_torch.views.text import VISIBLE
 
-_BARS, _ROWS = 15, 50
+_BARS, _ROW_BARS, _ROWS = 15, 7, 50
 
-#: A bar below this share of the longest would not show.
-_VISIBLE = 0.004
 
 #: Attributions of more rows than this get a beeswarm, and three of the rows are drawn.
 _FEW_ROWS = 6
@@ -66,7 +65,7 @@ class ImportanceReport:
     def _ranking(self) -> list[Picture]:
         result = self.result
         lines = result.lines(_BARS)
-        k = sum(line.rate >= _VISIBLE * lines[0].rate for line in lines)
+        k = sum(line.rate >= VISIBLE * lines[0].rate for line in lines)
         words = "RATE: " + ", ".join(f"{line.label} {line.rate:.2g}" for line in lines[:k])
         pictures = [self.gallery.add("ranking", functools.partial(result.plot, k), bars_size(k), words)]
         if self.positions is not None:
@@ -129,7 +128,7 @@ class ImportanceReport:
             words = self.run.row_names[i] if self.run.row_names else f"Row {i}"
             if len(rows.outputs) > 1:
                 words += f", for {self.run.output_names[place] if self.run.output_names else f'output {output}'}"
-            draw = functools.partial(rows.plot_row, i, 6, output)
+            draw = functools.partial(rows.plot_row, i, _ROW_BARS, output)
             pictures.append(self.gallery.add(f"row_{len(pictures) + 1}", draw, (4.4, 2.8), words))
         return pictures
 

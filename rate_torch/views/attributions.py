@@ -13,7 +13,7 @@ from scipy import stats
 from rate_torch.views.bars import BELOW, DOT, bars_size, label_rows
 from rate_torch.views.figures import new_axes
 from rate_torch.views.image import IMAGE_SIZE
-from rate_torch.views.text import printable
+from rate_torch.views.text import VISIBLE, printable
 
 _RAISES, _LOWERS = "#e0795a", "#6fa3dc"
 
@@ -54,14 +54,14 @@ def plot_row(
     ax = ax or new_axes(bars_size(len(names) + 1))
     ax.errorbar(values, range(len(names)), xerr=reach, fmt="none", color=DOT, linewidth=1.2)
     others = prediction - base - values.sum()
-    if abs(others) > 0.005 * np.abs(values).max(initial=0):
+    if abs(others) > VISIBLE * np.abs(values).max(initial=0):
         names.append("all others")
         values = np.append(values, others)
     ax.barh(range(len(names)), values, color=[_RAISES if value > 0 else _LOWERS for value in values])
     ax.axvline(0, color=BELOW, linewidth=1)
     label_rows(ax, names)
     ax.set_xlabel("Change in f, with 95% interval")
-    ax.set_title(f"f = {prediction:.4g}, from {base:.4g} on average", loc="left", fontsize="medium")
+    ax.set_title(f"f = {prediction:.4g}, from {base:.3g} on average", loc="right", fontsize="medium")
     return ax
 
 

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 
 _PARTNERS, _MEMBERS = 3, 4
 
+#: A bar below this share of the longest would not show.
+VISIBLE = 0.005
+
 
 @dataclass(frozen=True)
 class Line:

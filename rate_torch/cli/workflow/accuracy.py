@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rate_torch.cli.workflow.models import SHORT_CHAINS
 from rate_torch.cli.workflow.problem import Problem
+from rate_torch.inputs.categories import group_sums
 from rate_torch.models.gp.regression import BKRR
 
 #: The baselines are fitted in every fold that the model was, up to so many rows × columns × classes. Otherwise in one.
@@ -54,7 +55,7 @@ def held_out_accuracy(problem: Problem, predictions: list[Tensor]) -> Accuracy:
         for each in (null, torch.cat(predictions))
     ]
     subject = problem.subject[rows].unique(return_inverse=True)[1]
-    gains = null.new_zeros(int(subject.max()) + 1).index_add_(0, subject, errors[0] - errors[1])
+    gains = group_sums(errors[0] - errors[1], subject)
     is_informative = len(gains) > 1 and bool(gains.mean() > 1.645 * gains.std() / len(gains) ** 0.5)
 
     is_small = problem.study.X.shape.numel() * max(problem.n_classes - 1, 1) <= _SMALL

@@ -84,7 +84,7 @@ def with_effects(fits: Fits, result: RateResult, discoveries: Discoveries) -> Fi
         # The feature with more values gives the better curve.
         curves.append(_curve(fits, X, *sorted(pair, key=lambda name: -_n_values(X, features, name))))
     rows = held[:: math.ceil(len(X) / 512)][f.argsort()[[-1, len(f) // 2, 0]].cpu()]
-    explained = _attributions(fits, rows, X, features, leaders)
+    explained = _attributions(fits, rows, X, features, leaders[:_CURVES])
     return Findings(result, discoveries, [c for c in curves if c is not None], pairs, explained, rows.tolist())
 
 

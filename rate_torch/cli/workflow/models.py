@@ -99,7 +99,7 @@ class Networks(Fits):
 
     def predict(self, fold: int, rows: Tensor) -> Tensor:
         f = draw(self.without(fold), self.X[rows], n_draws=_PREDICTIVE_DRAWS, seed=self.problem.seed)
-        return (f if not self.problem.n_classes else f.sigmoid() if f.ndim == 2 else f.softmax(2)).mean(0)
+        return self.networks[fold].expected(f).mean(0)
 
 
 class KernelRidge(Fits):

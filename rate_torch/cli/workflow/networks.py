@@ -1,6 +1,5 @@
 """Training the networks of all folds, and that of all rows, as one batch."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,9 +11,8 @@ from rate_torch._base.progress import Progress
 from rate_torch.cli.workflow.problem import N_FOLDS, Problem
 from rate_torch.core.sample import evenly
 from rate_torch.linalg.blocks import block_length
-from rate_torch.linalg.summary import Summary
 from rate_torch.models.bnn.encoding import Codes
-from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in
+from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in, training_summary
 
 _HIDDEN = (48, 48)
 _LEARNING_RATE = 0.02
@@ -113,7 +111,7 @@ def _read_columns(problem: Problem) -> tuple[Tensor, Tensor]:
 def _untrained(X: Tensor, y: Tensor, n_classes: int, columns: list[int], n_open: list[int]) -> MeanFieldNetwork:
     count = len(n_open)
     blocks = zip(*(values.split(block_length(X.shape[1])) for values in (X, y)), strict=True)
-    summary = functools.reduce(Summary.merged, (Summary.of(torch.cat([x, t[:, None].double()], 1)) for x, t in blocks))
+    summary = training_summary(blocks)
     is_far = (summary.varies & (summary.mean.abs() > _FAR * summary.sd)).any()
     batch = MeanFieldNetwork()
     batch.build(X.shape[1], "classification" if n_classes else "regression", n_classes or 2, _HIDDEN, columns)

@@ -1,4 +1,4 @@
-"""Training a network for a command, with nothing but its progress on show."""
+"""Training a network for the demo, with nothing but its progress on show."""
 
 import logging
 import warnings
@@ -6,11 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
 
 def train_quietly(
-    module: Any, loader: Any, n_steps: int, device: torch.device, on_progress: Callable[[float], None], *callbacks: Any
+    module: Any, loader: Any, n_steps: int, on_progress: Callable[[float], None], *callbacks: Any
 ) -> None:
     """Fit with no logs, files or notices. ``on_progress`` hears what share of the steps is done."""
     from lightning.pytorch import Trainer
@@ -25,8 +23,7 @@ def train_quietly(
         Trainer(
             max_steps=n_steps,
             callbacks=[progress, *callbacks],
-            accelerator=device.type,
-            devices=[device.index or 0] if device.type == "cuda" else 1,
+            accelerator="cpu",
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

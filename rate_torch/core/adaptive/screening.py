@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from rate_torch._base.arrays import sorted_rows
 from rate_torch.core.terms import Term, fences_of
-from rate_torch.linalg.blocks import block_length, concatenated, gram_of, top_with_ties
+from rate_torch.linalg.blocks import block_length, concatenated, top_with_ties
 from rate_torch.linalg.design import Design, standardised
-from rate_torch.linalg.tolerances import DEPENDENCE
+from rate_torch.linalg.tolerances import DEPENDENCE, TINY
 
 Factors = tuple[int, ...]
 
@@ -67,23 +69,30 @@ class Screen:
 
     def __init__(self, design: Design, columns: Tensor) -> None:
         self.columns = columns
-        x = design.columns(columns)
-        self.by_column = by_column = x.T.contiguous()
-        ordered = by_column.sort().values
+        self.by_column = design.columns(columns).T.contiguous()
+        n = design.n_rows
+        ordered = sorted_rows(self.by_column)
         self.fences = fences_of(ordered)
-        below = torch.arange(1, _BINS, device=x.device) * (len(x) - 1) // _BINS
-        cuts = (ordered[:, below] + ordered[:, len(x) - 1 - below.flip(0)]) / 2
+        below = torch.arange(1, _BINS, device=ordered.device) * (n - 1) // _BINS
+        cuts = (ordered[:, below].float() + ordered[:, n - 1 - below.flip(0)].float()) / 2
+        # A screen only proposes, so float32 will do.
+        x = self.by_column.float()
         # Values on a cut get a bin of their own, so that the bins mirror when a column changes sign.
-        self.bins = torch.searchsorted(cuts, by_column) + torch.searchsorted(cuts, by_column, right=True)
-        self.bin_sizes = self._bin_sums(torch.ones_like(x[:, 0]))
-        self.x = standardised(x.clamp(*self.fences))
-        self.distinct = gram_of(self.x.T).abs() < _SAME * (len(x) - 1)
-        self.pair_norms = gram_of(self.x.T.square()) * self.distinct.triu(1)
+        bins = torch.full_like(x, _BINS - 1)
+        for cut in cuts.T:
+            bins += (x - cut[:, None]).sign_()
+        self.bins = bins.long()
+        self.bin_sizes = self._bin_sums(torch.ones_like(x[0]))
+        self.x = standardised(self.by_column.clamp(*self.fences[..., None]).T).float()
+        self.distinct = (self.x.T @ self.x).abs() < _SAME * (n - 1)
+        squares = self.x.square()
+        self.pair_norms = (squares.T @ squares) * self.distinct.triu(1)
 
     def propose(self, residual: Tensor, skipped: Collection[Factors]) -> Iterator[tuple[Term, Tensor]]:
         """Yield the most promising terms of each kind, other than the skipped ones, with their columns."""
         x = self.x
         n = len(residual)
+        residual = functional.normalize(residual, dim=0, eps=TINY).float()
         everything = torch.arange(len(self.columns), device=x.device)
         among = top_with_ties(_square_scores(x, residual)[1], _IN_TRIPLES)[: 4 * _IN_TRIPLES]
         curves = _ratio(self._bin_sums(residual), self.bin_sizes, n).sum(1)
@@ -92,7 +101,7 @@ class Screen:
         for (scores, places), count in zip(tables, _PROPOSED, strict=True):
             best = top_with_ties(scores.flatten(), count + sum(len(factors) == scores.ndim for factors in skipped))
             best = best[:MAX_COLUMNS]
-            chosen = places[torch.stack(torch.unravel_index(best, scores.shape), 1)] if len(best) else best
+            chosen = places[best[:, None] // best.new_tensor(scores.stride()) % len(places)]
             if new := [i for i, factors in enumerate(self.columns[chosen].tolist()) if tuple(factors) not in skipped]:
                 chosen = chosen[new]
                 yield from Term.fit(
@@ -106,9 +115,9 @@ class Screen:
         """Score x_i x_j x_k for i ≤ j ≤ k. Two factors may be one column; a cube is a curve."""
         x = self.x[:, among]
         distinct = self.distinct[among][:, among]
+        first, second = torch.triu_indices(len(among), len(among), device=x.device)
+        pairs = x.T[first] * x.T[second]
         scores = x.new_zeros(3 * (len(among),))
-        for i in range(len(among)):
-            pairs = x.T * x[:, i]
-            scores[i] = _ratio((pairs * residual) @ x, pairs.square() @ x.square(), len(x))
+        scores[first, second] = _ratio(pairs @ (x * residual[:, None]), pairs.square_() @ x.square(), len(x))
         ordered = (distinct | (among[:, None] == among)).triu()
         return scores * ordered[:, :, None] * ordered * distinct[:, None, :]

@@ -12,10 +12,10 @@ A term is fitted if it passes with a small w, for left in the residual it would 
 It is named only if it passes with w = 1.
 """
 
-import functools
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -50,6 +50,45 @@ class _Candidate:
     values: Tensor
 
 
+@dataclass(frozen=True)
+class _Tests:
+    """Some terms' contrasts of m, with the two parts of their covariance. Each term is a block of those.
+
+    ``owner`` is the term of each contrast, and ``critical`` each term's critical χ².
+    """
+
+    statistic: Tensor
+    of_posterior: Tensor
+    of_residual: Tensor
+    owner: Tensor
+    critical: Tensor
+
+    @classmethod
+    def of(cls, terms: list[_Candidate], contrasts: Tensor, target: Tensor, variances: Tensor, n_columns: int) -> Self:
+        at_rows, posterior = contrasts.tensor_split([len(target)], 1)
+        widths = [term.term.width for term in terms]
+        parts = [
+            torch.block_diag(*(own @ own.T for own in values.split(widths)))
+            for values in (posterior, at_rows * variances.sqrt())
+        ]
+        orders = np.array([len(term.term.factors) for term in terms])
+        critical = special.chdtri(widths, _LEVEL * special.factorial(orders) / float(n_columns) ** orders)
+        owner = torch.repeat_interleave(torch.tensor(widths, device=target.device))
+        return cls(at_rows @ target, parts[0], parts[1], owner, target.new_tensor(critical))
+
+    def margins(self, w: float) -> Tensor:
+        """Return by how much each term's χ² exceeds its critical value, as a share of that."""
+        covariance = w * self.of_posterior + self.of_residual
+        covariance.diagonal().mul_(1 + DEPENDENCE).add_(TINY)
+        solved = torch.linalg.solve_ex(covariance, self.statistic).result
+        chi_square = torch.zeros_like(self.critical).index_add_(0, self.owner, self.statistic * solved)
+        return chi_square.nan_to_num(0) / self.critical - 1
+
+
+def _inverse(gram: Tensor) -> Tensor:
+    return torch.linalg.pinv(gram, hermitian=True, rtol=DEPENDENCE)
+
+
 class TermSearch:
     """Finds the terms of each output among some columns. The outputs share the linear factorisation."""
 
@@ -58,6 +97,7 @@ class TermSearch:
         self.design = linear.design
         self.columns = columns
         self.n = linear.design.n_rows
+        self.n_varying = int(linear.design.scaling.varies.sum())
 
     @cached_property
     def _screen(self) -> Screen:
@@ -81,13 +121,18 @@ class TermSearch:
         skipped: set[Factors] = set()
         for round_ in range(1, _MAX_ROUNDS + 1):
             proposed = list(screen.propose(whitened(residual), skipped))
-            fitted = list(itertools.compress(proposed, self._are_new(proposed)))
-            skipped |= {term.factors for term, _ in proposed} - {term.factors for term, _ in fitted}
-            if not fitted:
+            if not proposed:
                 break
-            columns = whitened(torch.cat([columns for _, columns in fitted]))
-            values = torch.cat([columns, whitened(columns) @ factor.T], 1).split([term.width for term, _ in fitted])
-            candidates = [_Candidate(term, own) for (term, _), own in zip(fitted, values, strict=True)]
+            columns = torch.cat([own for _, own in proposed])
+            in_basis = columns @ U
+            are_new = self._are_new([term for term, _ in proposed], columns, in_basis)
+            skipped |= {term.factors for (term, _), is_new in zip(proposed, are_new, strict=True) if not is_new}
+            if not any(are_new):
+                break
+            twice = torch.addmm(columns, in_basis * shrinkage * (2 - shrinkage), U.T, alpha=-1)
+            values = torch.cat([columns.addmm_(in_basis * shrinkage, U.T, alpha=-1), twice @ factor.T], 1)
+            parts = zip(proposed, values.split([term.width for term, _ in proposed]), are_new, strict=True)
+            candidates = [_Candidate(term, own) for (term, _), own, is_new in parts if is_new]
             entering = self._forward(accepted, candidates, residual)
             if not entering:
                 break
@@ -97,26 +142,27 @@ class TermSearch:
             skipped |= {candidate.term.factors for candidate in entering}
         return [candidate.term for candidate in accepted]
 
-    def _are_new(self, proposed: list[tuple[Term, Tensor]]) -> list[bool]:
+    def _are_new(self, terms: list[Term], columns: Tensor, in_basis: Tensor) -> list[bool]:
         """Say which terms the design does not already hold, as a factorial one holds its products."""
-        U = self.linear.U
-        if U.shape[1] < self.n - 1:
-            held = [(columns @ U).square().sum() for _, columns in proposed]
+        if in_basis.shape[1] < self.n - 1:
+            held = in_basis.square().sum(1)
         else:  # such a design spans everything, so only a copy of one of its columns counts
-            x = self.design.columns(self.columns[: 2 * self.n])
-            held = [(columns @ x).square().amax(1).sum() / self.n for _, columns in proposed]
-        return [bool(own < (1 - TIE) * self.n * term.width) for (term, _), own in zip(proposed, held, strict=True)]
+            held = (columns @ self.design.columns(self.columns[: 2 * self.n])).square().amax(1) / self.n
+        parts = held.cpu().split([term.width for term in terms])
+        return [bool(own.sum() < (1 - TIE) * self.n * len(own)) for own in parts]
 
     def _forward(self, accepted: list[_Candidate], candidates: list[_Candidate], residual: Tensor) -> list[_Candidate]:
         """Return the candidates that pass the score test given the accepted terms, best first, while there is room."""
         contrasts = torch.cat([candidate.values for candidate in candidates])
         rank = 0.0
         if accepted:
-            values, coefficients, leverage = self._least_squares(accepted)
-            contrasts = contrasts - contrasts[:, : self.n] @ values[:, : self.n].T @ coefficients
-            rank = float(leverage.sum())
+            values = torch.cat([term.values for term in accepted])
+            gram = gram_of(values[:, : self.n])
+            inverse = _inverse(gram)
+            contrasts.addmm_(contrasts[:, : self.n] @ values[:, : self.n].T @ inverse, values, alpha=-1)
+            rank = float((inverse * gram).sum())
         variance = residual @ residual / max(self.n - 1 - rank, 1)
-        margins = self._margins(candidates, contrasts, residual, variance, _FITTED)
+        margins = _Tests.of(candidates, contrasts, residual, variance, self.n_varying).margins(_FITTED)
         widths = margins.new_tensor([candidate.term.width for candidate in candidates])
         at_least_as_good = margins >= margins[:, None] * (1 - TIE)
         n_tied = (at_least_as_good & at_least_as_good.T).sum(1).clamp(min=1)  # copies add columns, but no rank
@@ -128,40 +174,26 @@ class TermSearch:
 
     def _backward(self, terms: list[_Candidate], target: Tensor) -> tuple[list[_Candidate], Tensor]:
         """Drop the weakest terms until all pass. Return those, and their residual. Tied terms go together."""
+        values = torch.cat([term.values for term in terms])
+        gram = gram_of(values[:, : self.n])
         while terms:
-            values, coefficients, leverage = self._least_squares(terms)
+            coefficients, leverage = self._least_squares(values, gram)
             residual = target - coefficients[:, : self.n] @ target @ values[:, : self.n]
             variance = residual @ residual / max(self.n - 1 - float(leverage.sum()), 1)
             left_out = residual / (1 - leverage).clamp(min=TIE)
-            test = functools.partial(self._margins, terms, coefficients, target, left_out.square().clamp(min=variance))
-            margins = test(_FITTED)
+            tests = _Tests.of(terms, coefficients, target, left_out.square().clamp(min=variance), self.n_varying)
+            margins = tests.margins(_FITTED)
             if margins.min() > 0:
-                are_sure = (test(1.0) > 0).tolist()
-                return [
-                    replace(c, term=replace(c.term, sure=sure)) for c, sure in zip(terms, are_sure, strict=True)
-                ], residual
-            weakest = margins[margins <= 0].quantile(_DROPPED, interpolation="lower")
-            terms = list(itertools.compress(terms, (margins > weakest * (1 - TIE)).tolist()))
+                pairs = zip(terms, (tests.margins(1.0) > 0).tolist(), strict=True)
+                return [replace(c, term=replace(c.term, sure=sure)) for c, sure in pairs], residual
+            stays = margins > margins[margins <= 0].quantile(_DROPPED, interpolation="lower") * (1 - TIE)
+            rows = stays[tests.owner]
+            values = values[rows]
+            gram = gram[rows][:, rows]
+            terms = list(itertools.compress(terms, stays.tolist()))
         return [], target
 
-    def _least_squares(self, terms: list[_Candidate]) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the terms' values Z, the contrasts (ZᵀZ)† Zᵀ that give their coefficients, and the leverages."""
-        values = torch.cat([term.values for term in terms])
-        coefficients = torch.linalg.pinv(gram_of(values[:, : self.n]), hermitian=True, rtol=DEPENDENCE) @ values
-        return values, coefficients, (values[:, : self.n] * coefficients[:, : self.n]).sum(0)
-
-    def _margins(
-        self, terms: list[_Candidate], contrasts: Tensor, target: Tensor, variances: Tensor, w: float
-    ) -> Tensor:
-        """Return by how much each term's χ² exceeds its critical value, as a share of that."""
-        at_rows, posterior = contrasts.tensor_split([self.n], 1)
-        widths = torch.tensor([term.term.width for term in terms], device=target.device)
-        owner = torch.repeat_interleave(widths)
-        covariance = (w * gram_of(posterior) + gram_of(at_rows * variances.sqrt())) * (owner[:, None] == owner)
-        covariance.diagonal().mul_(1 + DEPENDENCE).add_(TINY)
-        statistic = at_rows @ target
-        solved = torch.linalg.solve_ex(covariance, statistic).result
-        chi_square = statistic.new_zeros(len(terms)).index_add_(0, owner, statistic * solved).nan_to_num(0)
-        orders = np.array([len(term.term.factors) for term in terms])
-        n_possible = float(self.design.scaling.varies.sum()) ** orders / special.factorial(orders)
-        return chi_square / chi_square.new_tensor(special.chdtri(widths.tolist(), _LEVEL / n_possible)) - 1
+    def _least_squares(self, values: Tensor, gram: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the contrasts (ZᵀZ)† Zᵀ that give the coefficients of the terms' values Z, and the leverages."""
+        coefficients = _inverse(gram) @ values
+        return coefficients, torch.linalg.vecdot(values[:, : self.n], coefficients[:, : self.n], dim=0)

@@ -1,10 +1,9 @@
 """A Bayesian multilayer perceptron in Pyro, trained by Lightning."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
 
 import pyro
 import torch
@@ -13,22 +12,27 @@ from torch import Tensor
 
 from rate_torch._base.checks import require_count, require_finite, require_level
 from rate_torch._base.isolation import seeded
-from rate_torch.api.importance import draw
+from rate_torch.api.finder import finder
+from rate_torch.engine.explainer import Sampling, explaining
 from rate_torch.engine.processes import Processes
 from rate_torch.engine.sharing import Share
-from rate_torch.inputs.sources import Data, rows_of
+from rate_torch.inputs.features import Naming
+from rate_torch.inputs.sources import Data
 from rate_torch.inputs.trainer import training_rows
 from rate_torch.linalg.source import require_finite_rows
-from rate_torch.linalg.summary import Summary
 from rate_torch.models.bnn.either_package import AnyLightningModule
 from rate_torch.models.bnn.encoding import QuantileBins
-from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in
+from rate_torch.models.bnn.network import BETAS, MeanFieldNetwork, cosine_decay, phased_in, training_summary
 from rate_torch.models.bnn.posterior import UNTRAINED, NetworkWeights
 from rate_torch.models.prediction import Prediction, mixture_interval
 from rate_torch.posteriors import UntrainedError
 from rate_torch.posteriors.base import Posterior
 
-_WARM_UP_STEPS = 700
+T = TypeVar("T")
+
+#: The KL term is phased in over half of the run, but over at least and at most so many steps.
+_WARM_UP_STEPS = (150, 700)
+
 _BATCH_ROWS = 10_000
 
 #: The most values of training rows to take the bins from.
@@ -80,6 +84,7 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
         settings = {"n_features": n_features, "task": task, "n_classes": n_classes, "hidden": hidden}
         self.save_hyperparameters({**settings, "learning_rate": float(learning_rate), "columns": columns})
         self.learning_rate = float(learning_rate)
+        self._warm_up = _WARM_UP_STEPS[1]
         self.build(n_features, task, n_classes, hidden, columns)
 
     def model(self, x: Tensor, y: Tensor | None = None) -> None:
@@ -107,26 +112,23 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
         That is of y for regression, and of the probability of class 1 for two classes. With more classes it is
         of each one's probability, shape (n, n_classes).
         """
-        return torch.cat([draws.mean(0) for draws in self._expectations(X, n_draws, seed)])
+        return torch.cat(self._summaries(lambda draws: draws.mean(0), X, n_draws, seed))
 
     def predict_interval(self, X: Data, *, level: float = 0.95, n_draws: int = 256, seed: int = 0) -> Prediction:
         """Return :meth:`predict` with a central interval. For regression it is for a new y, noise included."""
         require_level(level)
-        parts = []
-        for draws in self._expectations(X, n_draws, seed):
-            if self.task == "regression":
-                parts.append(mixture_interval(draws, (self.log_noise.exp() * self.y_sd).detach().to(draws), level))
-            else:
-                parts.append(
-                    Prediction(draws.mean(0), *draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, 0))
-                )
-        return Prediction(*map(torch.cat, zip(*parts, strict=True)))
 
-    def _expectations(self, X: Data, n_draws: int, seed: int) -> Iterator[Tensor]:
-        """Yield draws of the expected y or of the class probabilities, for one batch of rows at a time."""
-        for x in rows_of(X).batches(_BATCH_ROWS):
-            f = draw(self, x, n_draws=n_draws, seed=seed)
-            yield f if self.task == "regression" else f.sigmoid() if f.ndim == 2 else f.softmax(2)
+        def interval(draws: Tensor) -> Prediction:
+            if self.task == "regression":
+                return mixture_interval(draws, (self.log_noise.exp() * self.y_sd).detach().to(draws), level)
+            return Prediction(draws.mean(0), *draws.quantile(draws.new_tensor([1 - level, 1 + level]) / 2, 0))
+
+        return Prediction(*map(torch.cat, zip(*self._summaries(interval, X, n_draws, seed), strict=True)))
+
+    def _summaries(self, summary: Callable[[Tensor], T], X: Data, n_draws: int, seed: int) -> list[T]:
+        """Summarise one set of draws of the expected y, or of the class probabilities, in each batch of rows."""
+        with explaining(finder(self, X, None), Naming(), Sampling(n_draws, seed), Processes()) as explainer:
+            return [summary(self.expected(explainer.draws(x))) for x in explainer.rows.batches(_BATCH_ROWS)]
 
     def predict_step(self, batch: Any) -> Prediction:
         return self.predict_interval(batch if isinstance(batch, Tensor) else batch[0])
@@ -139,8 +141,7 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
         with seeded(0):
             rows = training_rows(self.trainer)
             batches = (self._checked(batch) for batch in rows.with_targets(_BATCH_ROWS, None, 1))
-            parts = (Summary.of(torch.cat([x.double(), y.double()[:, None]], 1)) for x, y in batches)
-            summary = functools.reduce(Summary.merged, parts)
+            summary = training_summary(batches)
             sample, _ = Share(rows, 0, rows.count).sample(size, rows.example(), Processes())
         self.measure(sample.flatten(1), summary)
 
@@ -151,7 +152,7 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
         self.log(
             "train_loss", misfit + divergence, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(batch[1])
         )
-        return misfit + phased_in(self.global_step, _WARM_UP_STEPS) * divergence
+        return misfit + phased_in(self.global_step, self._warm_up) * divergence
 
     def validation_step(self, batch: Any) -> None:
         if self.n_train:  # the sanity check comes before the training set is measured
@@ -162,15 +163,15 @@ class BayesianMLP(MeanFieldNetwork, AnyLightningModule):
 
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
+        steps = steps if steps > 0 else math.inf
+        self._warm_up = int(min(max(steps / 2, _WARM_UP_STEPS[0]), _WARM_UP_STEPS[1]))
         groups: list[dict[str, Any]] = [
             {"params": [p for p, _ in members], "lr": factor * self.learning_rate}
             for factor, members in itertools.groupby(self.rate_factors().items(), lambda item: item[1])
         ]
         # Under mixed precision, Lightning cannot clip the gradients of a fused optimiser.
         optimizer = torch.optim.Adam(groups, betas=BETAS, fused=not self.trainer.gradient_clip_val)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda t: cosine_decay(t, steps if steps > 0 else math.inf)
-        )
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: cosine_decay(t, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _misfit(self, batch: Any) -> Tensor:

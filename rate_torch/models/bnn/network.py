@@ -1,9 +1,10 @@
 """A perceptron with a mean-field Gaussian posterior over its weights, and the terms of its ELBO."""
 
 import copy
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -85,6 +86,10 @@ class MeanFieldNetwork(nn.Module):
     def f(self, codes: Codes, weights: Tensor, variances: Tensor | None = None) -> Tensor:
         return self.perceptron(codes, weights, variances).squeeze(-1).to(weights.dtype) * self.y_sd + self.y_mean
 
+    def expected(self, f: Tensor) -> Tensor:
+        """Return the mean of y: for two classes the probability of the second, and for more that of each."""
+        return f if self.task == "regression" else f.sigmoid() if self.n_classes == 2 else f.softmax(-1)
+
     def likelihood(self, f: Tensor, library: Any = distributions) -> Any:
         """Return the distribution of y, from torch's distributions or Pyro's."""
         if self.task == "regression":
@@ -158,6 +163,12 @@ class MeanFieldNetwork(nn.Module):
                 parameter.data = parameter.new_zeros(self.perceptron.size)
                 parameter.grad = None
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def training_summary(batches: Iterable[tuple[Tensor, Tensor]]) -> Summary:
+    """Return the summary of the rows, with y as their last column."""
+    parts = (Summary.of(torch.cat([x.double(), y.double()[:, None]], 1)) for x, y in batches)
+    return functools.reduce(Summary.merged, parts)
 
 
 def phased_in(step: int, n_steps: int) -> float:

@@ -6,10 +6,7 @@ from torch import Tensor
 from rate_torch._base.memory import require_memory
 from rate_torch.models.bnn.network import MeanFieldNetwork
 from rate_torch.posteriors.base import Posterior, Sampler, UntrainedError
-
-#: Activations to aim for in one call, which keeps them in the CPU's cache. A GPU gets 64 times as many.
-_TILE = 2**19
-
+from rate_torch.posteriors.evaluation import tile_size
 
 UNTRAINED = "This BayesianMLP is untrained. Fit it first, with lightning.Trainer().fit."
 
@@ -51,7 +48,7 @@ class NetworkWeights(Posterior):
 
     def _at(self, weights: Tensor) -> Sampler:
         network = self.network
-        tile = _TILE * (1 if weights.device.type == "cpu" else 64)
+        tile = tile_size(weights.device) // 4  # the codes and several layers are held at once
         width = max(rows for rows, _ in network.perceptron.shapes)
         n_rows = max(tile // max(network.widths[0] * network.encoding.n_codes, width), 64)
 

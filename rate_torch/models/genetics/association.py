@@ -58,6 +58,16 @@ class Association:
             return self.null
         return NullModel.of(relatedness, self.covariates, self.y, logistic=self.null.odds is not None)
 
+    def given(self, markers: Tensor, y: Tensor | None = None) -> NullModel:
+        """Fit the guarded model anew, with some markers as fixed effects. ``y`` is the trait on another scale."""
+        null = self.guarded
+        if y is None and not len(markers):
+            return null
+        covariates = torch.cat([self.covariates, self.genome.doses(markers).double()], 1)
+        logistic = y is None and null.odds is not None
+        trait = self.y if y is None else y
+        return NullModel.of(null.relatedness, covariates, trait, logistic=logistic, start=null.variances)
+
     @cached_property
     def tested(self) -> Tensor:
         return (self.tests.se > 0).nonzero()[:, 0].cpu()

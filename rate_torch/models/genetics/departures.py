@@ -15,7 +15,7 @@ from torch.nn import functional
 from rate_torch.linalg.association import mid_ranks
 from rate_torch.linalg.blocks import block_length
 from rate_torch.models.genetics.association import Association
-from rate_torch.models.genetics.null import SPANNED, NullModel, Tests, Whitened, normal_scores
+from rate_torch.models.genetics.null import SPANNED, Tests, Whitened, normal_scores
 
 #: Maps candidates, one in each row, to columns of shape (k, candidates, n). The last of the k is the term to test, and
 #: the others are the effects that it contains.
@@ -41,13 +41,10 @@ class Departures:
 
     @classmethod
     def of(cls, association: Association, leads: Tensor) -> "Departures":
-        null, y = association.guarded, association.y
-        covariates = torch.cat([association.covariates, association.genome.doses(leads).double()], 1)
-        if len(leads):
-            null = NullModel.of(null.relatedness, covariates, y, logistic=null.odds is not None, start=null.variances)
-        scores = y.clone()
-        scores[null.known] = torch.special.ndtri(mid_ranks(y[null.known, None])[:, 0].double())
-        ranked = NullModel.of(null.relatedness, covariates, scores, logistic=False, start=null.variances).whitened()
+        null = association.given(leads)
+        scores = association.y.clone()
+        scores[null.known] = torch.special.ndtri(mid_ranks(scores[null.known, None])[:, 0].double())
+        ranked = association.given(leads, scores).whitened()
         solved = ranked.factor.solve(torch.cat([ranked.null.fixed, ranked.null.y[:, None]], 1))
         normal = (ranked.null.fixed.T @ solved).double()
         coefficients = torch.linalg.solve(normal[:, :-1], normal[:, -1]).to(solved)

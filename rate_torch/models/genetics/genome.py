@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,9 @@ class Genome:
     def unit_doses(self, markers: Tensor) -> Tensor:
         return unit_columns(self.doses(markers))[0]
 
+    @cached_property
     def has_relatives(self) -> bool:
-        """Return whether unlinked markers correlate beyond chance, as they do among families but not in one cross."""
+        """Whether unlinked markers correlate beyond chance, as they do among families but not in one cross."""
         parts = self.parts
         if len(parts) < 2:
             return False

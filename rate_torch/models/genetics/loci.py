@@ -1,12 +1,17 @@
 """From the markers that pass the threshold to independent signals, each with a credible set.
 
-Without its chromosome in the kinship, a marker also picks up the small effects all along that chromosome. So each
-peak is tested again in the guarded model, with only its own region left out, and given the stronger loci. SuSiE works
-on that model, whitened.
+Without its chromosome in the kinship, a marker also picks up the small effects all along that chromosome. So each peak
+is tested again in the guarded model, with only its own region left out, and given the stronger loci. SuSiE works on
+that model, whitened.
+
+Among relatives even one region's small effects add up to a peak. There the search is repeated with the region in the
+kinship, at the variances that remain beside the first search's loci. A single cross cannot afford that: its regions are
+so few that the background would explain any locus.
 """
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -80,6 +85,15 @@ def merged(loci: list[Locus]) -> list[Locus]:
 
 
 def additive_loci(association: Association) -> list[Locus]:
+    loci = _search(association, lambda region: association.guarded.whitened(without=region))
+    if not loci or not association.genome.has_relatives:
+        return loci
+    model = replace(association.guarded, variances=association.given(leads_of(loci)).variances).whitened()
+    return _search(association, lambda _: model)
+
+
+def _search(association: Association, model_of: Callable[[Tensor], Whitened]) -> list[Locus]:
+    """Go through the regions of the peaks, from the highest down."""
     genome = association.genome
     needed = -math.log10(association.threshold)
     scores = association.tests.scores.cpu()
@@ -89,7 +103,7 @@ def additive_loci(association: Association) -> list[Locus]:
     while len(peaks):
         region = genome.region(int(peaks[0]))
         peaks = peaks[~torch.isin(peaks, region)]
-        model = association.guarded.whitened(without=region).given(genome.doses(leads_of(loci)))
+        model = model_of(region).given(genome.doses(leads_of(loci)))
         region = region[torch.isin(region, association.tested)]
         signals = _signals(model, genome.doses(region), needed)
         loci += [Locus.of(genome, region, effect, score, is_additive=True) for effect, score in signals]

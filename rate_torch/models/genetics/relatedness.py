@@ -19,6 +19,7 @@ from torch import Tensor
 
 from rate_torch._base.memory import require_memory
 from rate_torch.engine.processes import Processes
+from rate_torch.inputs.categories import group_sums
 from rate_torch.linalg.association import average_linkage
 from rate_torch.linalg.blocks import Gram, add_lower_product, block_length
 from rate_torch.linalg.tolerances import EPS
@@ -60,7 +61,7 @@ class Relatedness(ABC):
     def times(self, columns: Tensor) -> Tensor:
         """Return each component times the columns, along a new first axis."""
         scaled = columns * self.roots
-        shared = (torch.zeros_like(scaled).index_add_(0, level, scaled)[level] for level in self.levels)
+        shared = (group_sums(scaled, level)[level] for level in self.levels)
         additive, *squared = self._kinships_times(scaled)
         return torch.cat([torch.stack([additive, *shared, *squared]) * self.roots, columns[None]])
 
@@ -136,7 +137,7 @@ class _Matrix(Relatedness):
         return super().n_components + self.is_guarded
 
     def guarded(self, families: Sequence[Tensor]) -> Relatedness:
-        has_relatives = self.genome.has_relatives()
+        has_relatives = self.genome.has_relatives
         if has_relatives and not families and len(self.products) <= _CLUSTERED:
             families = [self._sibships()]
         return replace(self, levels=[*self.levels, *families], is_guarded=has_relatives)
@@ -196,8 +197,7 @@ class _Cholesky(Factor):
     def traces(self) -> Tensor:
         related = self.relatedness
         inverse = torch.cholesky_inverse(self.upper, upper=True).T.mul_(related.roots).mul_(related.roots.T)
-        sums = [torch.zeros_like(inverse[: int(z.max()) + 1]).index_add_(0, z, inverse) for z in related.levels]
-        shared = [own.gather(0, z[None]).sum() for own, z in zip(sums, related.levels, strict=True)]
+        shared = [group_sums(inverse, level).gather(0, level[None]).sum() for level in related.levels]
         if related.is_guarded:
             shared.append(
                 torch.stack([related.squares(rows).mul_(inverse[rows]).sum() for rows in related.strips()]).sum()

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import pandas as pd
 import torch
-from pyro.ops import stats
 from torch import Tensor
 
 from rate_torch._base.arrays import Array, column_names
@@ -164,6 +163,8 @@ class BKRR(GaussianPosterior):
 
     def diagnostics(self) -> pd.DataFrame:
         """Return the mean, sd, split R-hat and effective sample size of each variance that was sampled."""
+        from pyro.ops import stats
+
         self._require_fit()
         rows = []
         for trait, variances in enumerate(self._variances.cpu()):

@@ -9,14 +9,11 @@ from torch import Tensor
 
 from rate_torch.linalg.intervals import Z95
 from rate_torch.questions.result import Result, per_pixel, place_of
+from rate_torch.views.text import VISIBLE
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-
-#: A bar shorter than this share of the longest would not show.
-_VISIBLE = 0.005
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +67,7 @@ class Attributions(Result):
 
         values, sd, error = (self._of(part, output)[row] for part in (self.values, self.sd, self.error))
         order = values.abs().argsort(descending=True, stable=True)
-        top = order[values[order].abs() > _VISIBLE * values.abs().max()][:k]
+        top = order[values[order].abs() > VISIBLE * values.abs().max()][:k]
         shown = self._shown(row)
         labels = [(self.names[j], shown[j]) for j in top.tolist()]
         base = float(self.base.reshape(-1)[place_of(output, self.outputs)])

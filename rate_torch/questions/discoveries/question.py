@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rate_torch._base.progress import Progress
 from rate_torch.engine.explainer import Explainer
-from rate_torch.questions.discoveries.columns import CodedColumns
+from rate_torch.inputs.coded import CodedColumns
 from rate_torch.questions.discoveries.held_out import HeldOut
 from rate_torch.questions.discoveries.result import Discoveries
 from rate_torch.questions.discoveries.selection import focused_bh

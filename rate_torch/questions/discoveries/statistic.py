@@ -14,13 +14,14 @@ from torch import Tensor
 from rate_torch.core.sample import evenly
 from rate_torch.engine.explainer import Explainer
 from rate_torch.engine.replacing import Evaluation
+from rate_torch.inputs.categories import group_sums
+from rate_torch.inputs.coded import CodedColumns
+from rate_torch.inputs.conditional import ConditionalMean
 from rate_torch.linalg.association import mid_ranks
 from rate_torch.linalg.design import standardised
 from rate_torch.linalg.splines import hats
 from rate_torch.linalg.tolerances import DEPENDENCE, EPS, TINY
-from rate_torch.questions.discoveries.columns import CodedColumns
 from rate_torch.questions.discoveries.held_out import MOST_FITTED_ROWS, HeldOut
-from rate_torch.questions.discoveries.regression import ConditionalMean
 from rate_torch.questions.discoveries.tree import Node
 
 #: The fixed values of x_S.
@@ -87,7 +88,9 @@ class SetTest:
 
         targets = torch.cat([self._fitted_changes(k, changes, donors, mask) for k in range(len(self.models))], 1)
         centred = changes - changes.mean(0)
-        design_effect = max(float(self._by_subject(centred).square().sum() / centred.square().sum()), 1)
+        design_effect = max(
+            float(group_sums(centred, self.held_out.subject).square().sum() / centred.square().sum()), 1
+        )
         predictions, df = self.regression(targets, own, len(fold), design_effect)
         expected = predictions.unflatten(1, (len(self.models), -1))[torch.arange(len(fold)), fold]
         unique = changes - expected
@@ -139,7 +142,7 @@ class SetTest:
         nuisance = torch.cat([basis, standardised(expected).T[:, :, None]], 2)
         residual = _residuals(nuisance, self.y - allowance * self.y_hat)
         unique = _residuals(nuisance, unique)
-        by_subject = self._by_subject((residual * unique).sum(1))
+        by_subject = group_sums((residual * unique).sum(1), self.held_out.subject)
         # The terms' own variance is too small if a rare outcome happens to be missing where a rare value stands.
         noise = (residual.square() - _residuals(basis, residual.square())).clamp(min=0)
         variance = by_subject.var().mul(len(by_subject)).maximum((noise * unique.square()).sum())
@@ -147,10 +150,6 @@ class SetTest:
         variance = variance * (2 if len(self.models) > 1 else 1)
         t = by_subject.sum() / variance.clamp(min=TINY).sqrt()
         return float(special.stdtr(len(by_subject) - 1, -float(t)))
-
-    def _by_subject(self, values: Tensor) -> Tensor:
-        subject = self.held_out.subject
-        return values.new_zeros(int(subject.max()) + 1, *values.shape[1:]).index_add_(0, subject, values)
 
     def _link_basis(self, f: Tensor) -> Tensor:
         """Return a basis for curves of each output, or of each class's log odds. Shape (C, n, functions)."""

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.sample import evenly
+from rate_torch.inputs.coded import CodedColumns, rank_forms
 from rate_torch.linalg.association import average_linkage
 from rate_torch.linalg.sets import Sets
-from rate_torch.questions.discoveries.columns import CodedColumns, rank_forms
 
 #: Features are joined while their average dependence is above this, and above so many standard errors.
 _LEAST_DEPENDENCE, _STANDARD_ERRORS = 0.25, 4

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from rate_torch.core.sample import evenly
+from rate_torch.inputs.coded import CodedColumns
 from rate_torch.linalg.association import Bins, line_scores, noise_level, product_scores
 from rate_torch.linalg.design import standardised
 from rate_torch.linalg.splines import hats
 from rate_torch.linalg.tolerances import DEPENDENCE, TINY
-from rate_torch.questions.discoveries.columns import CodedColumns
 
 _ROUNDS = 4
 
