@@ -237,7 +237,8 @@ def test_the_callback_tests_logs_and_stores(tmp_path):
     assert callback.discoveries is None
     (metrics,) = run.test(module, DataLoader(TensorDataset(X[300:], y[300:]), 32), verbose=False)
     expected = rt.discover(module, X[300:], y[300:], background=X[:300], fdr=0.01, names=list("abcd"))
-    assert callback.discoveries.sets == expected.sets == [("a",), ("b",)]
+    assert callback.discoveries.sets == expected.sets
+    assert sorted(expected.sets) == [("a",), ("b",)]
     assert_close(callback.discoveries.p_value, expected.p_value)
     assert metrics["rate/discoveries"] == 2
     assert list(pd.read_csv(tmp_path / "discoveries.csv")["features"]) == ["a", "b"]

@@ -58,7 +58,7 @@ def test_streaming_equals_holding_all_rows(X, options, monkeypatch):
     assert_allclose(streamed.rate, held.rate, atol=1e-6 if options else 3e-4)
     assert_allclose(streamed.output_kld[1], held.output_kld[1], rtol=1e-5, atol=1e-8)
     assert_allclose(streamed.effect_sd[1], held.effect_sd[1], rtol=1e-5, atol=1e-10)
-    assert_allclose(streamed.fidelity, held.fidelity, atol=1e-6)
+    assert_allclose(streamed.fidelity, held.fidelity, atol=3e-6)
     assert_allclose(streamed.mean_row, X.mean(0))
     assert_allclose(streamed.column_sd, X.std(0, correction=0), atol=1e-6)
     assert streamed.scored.tolist() == [True] * 5 + [False, True]

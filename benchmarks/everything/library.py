@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import rate_torch as rt
 from benchmarks.baselines import ExactGP
-from benchmarks.common import train
+from benchmarks.common import quiet_trainer, train
 from benchmarks.speed import trained_pyro_mlp
 from rate_torch import data, models
 from rate_torch.callbacks import RATECallback

@@ -89,4 +89,4 @@ def column_names(X: Any) -> Sequence[str] | None:
 
 def sorted_rows(values: Tensor) -> Tensor:
     """Sort along the last axis. On a CPU, NumPy does that ten times faster than torch."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+    return torch.from_numpy(np.sort(values.numpy())) if values.device.type == "cpu" else values.sort().values

@@ -159,7 +159,7 @@ def _set_markers(
     study.positions = places if places["chromosome"].notna().any() else None
     for name, labels in sex_covariates(X, samples.columns).items() if study.target else ():
         is_target = pd.Series(study.y).groupby(labels.to_numpy()).nunique().max() == 1
-        if name not in (*study.covariates, *excluded) and not is_target:
+        if name.split()[0] not in (*study.covariates, *excluded) and not is_target:
             study.covariates[name] = labels
             study.notes.append(f"Added {name} to the covariates, because X markers would stand in for it.")
 
