@@ -241,7 +241,7 @@ def test_the_callback_tests_logs_and_stores(tmp_path):
     assert sorted(expected.sets) == [("a",), ("b",)]
     assert_close(callback.discoveries.p_value, expected.p_value)
     assert metrics["rate/discoveries"] == 2
-    assert list(pd.read_csv(tmp_path / "discoveries.csv")["features"]) == ["a", "b"]
+    assert sorted(pd.read_csv(tmp_path / "discoveries.csv")["features"]) == ["a", "b"]
     run.save_checkpoint(tmp_path / "tested.ckpt")
     restored = RATECallback()
     restored.load_state_dict(torch.load(tmp_path / "tested.ckpt", weights_only=True)["callbacks"][callback.state_key])

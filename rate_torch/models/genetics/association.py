@@ -79,25 +79,24 @@ def scan_markers(
     """Test the markers that a mask has chosen, each without its chromosome in the kinship. Return the threshold too."""
     genome = null.relatedness.genome
     null_traits = _null_traits(null, seed)
-    parts = [part for part in genome.parts if chosen[part].any()]
+    parts = {number: part[chosen[part]] for number, part in enumerate(genome.parts) if chosen[part].any()}
 
     def scan(number: int) -> tuple[Tensor, Tensor]:
-        part = parts[number]
-        model = null.whitened(without=part)
+        model = null.whitened(without=genome.left_out(number))
         best = null_traits.new_zeros(len(null_traits))
         results = []
-        for block in genome.blocks(part[chosen[part]]):
+        for block in genome.blocks(parts[number]):
             doses = genome.doses(block)
             whitened = model.columns(doses)
             results.append(torch.stack(model.test(doses, whitened), 1))
             norms = torch.linalg.vector_norm(whitened, dim=0)
             best = best.maximum((null_traits @ whitened).div_(norms).nan_to_num_(0).abs_().amax(1))
-        progress((number + 1) / len(parts))
+        progress((list(parts).index(number) + 1) / len(parts))
         return torch.cat(results), best
 
-    results, correlations = zip(*processes.dealt(scan, range(len(parts)), genome.X.device), strict=True)
+    results, correlations = zip(*processes.dealt(scan, list(parts), genome.X.device), strict=True)
     table = results[0].new_zeros(len(chosen), 3)
-    table[torch.cat([part[chosen[part]] for part in parts])] = torch.cat(results)
+    table[torch.cat(list(parts.values()))] = torch.cat(results)
     measured = max(level, _LOWEST_LEVEL)
     r = torch.stack(correlations).amax(0).double().quantile(1 - measured)
     threshold = 10 ** float(log10_p_values((1 - r[None] ** 2).clamp(min=TINY), null_traits.shape[1] - 1))

@@ -17,7 +17,7 @@ from rate_torch.linalg.source import Matrix, as_matrix, require_finite_rows
 from rate_torch.linalg.summary import varying
 from rate_torch.models.linear.susie import unit_columns
 
-#: Markers that are all on one chromosome are left out of the kinship in so many stretches.
+#: Markers that are all on one chromosome are tested in so many stretches.
 _STRETCHES = 10
 
 #: Linkage is looked for among so many markers on each side.
@@ -80,10 +80,14 @@ class Genome:
 
     @property
     def parts(self) -> list[Tensor]:
-        """The sets of markers that are left out of the kinship, one at a time."""
+        """The sets of markers that are tested with one kinship."""
         if len(self.chromosomes) > 1:
             return self.chromosomes
         return list(self.chromosomes[0].tensor_split(min(_STRETCHES, self.X.shape[1])))
+
+    def left_out(self, part: int) -> Tensor:
+        """Return the markers to leave out while testing one of the parts. A stretch is linked to its neighbours."""
+        return self.parts[part] if len(self.chromosomes) > 1 else torch.cat(self.parts[max(part - 1, 0) : part + 2])
 
     def blocks(self, markers: Tensor) -> Iterator[Tensor]:
         return iter(markers.split(block_length(len(self.X))) if len(markers) else ())
