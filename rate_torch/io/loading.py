@@ -53,7 +53,6 @@ class _Samples:
         replaced = {name.casefold() for name in joined.table.columns}
         self.columns = {name: column for name, column in self.columns.items() if name.casefold() not in replaced}
         self.columns |= {str(name): column for name, column in joined.table.items()}
-        self.is_plink |= joined.is_plink
 
 
 def _study(request: StudyRequest, need_header: bool) -> Study:
@@ -99,7 +98,8 @@ def _study(request: StudyRequest, need_header: bool) -> Study:
     else:
         key = sample_key(table) if request.pheno or request.covar else None
         others = {*excluded, *covariates, *shared, study.target, subject, key}
-        features = {name: samples.columns[name] for name in own if name in samples.columns and name not in others}
+        rows = slice(None) if len(samples.used) == len(table) else samples.used
+        features = {name: column.iloc[rows] for name, column in own.items() if name not in others}
         found = _set_features(study, request, sort_columns(features, categorical), samples)
         subject = subject or found
     study.file_rows = table.index[samples.used].tolist()
@@ -112,13 +112,17 @@ def _study(request: StudyRequest, need_header: bool) -> Study:
 
 def _join_side_files(request: StudyRequest, table: pd.DataFrame, samples: _Samples, notes: list[str]) -> list[str]:
     """Return the names of the covariate file's columns."""
-    joins = [(path, prefix) for path, prefix in ((request.pheno, "pheno"), (request.covar, "covar")) if path]
     names: list[str] = []
-    for path, prefix in joins:
-        joined = join_table(table.iloc[samples.used], path, prefix)
+    if request.covar is not None:  # first, because it may stand row for row
+        joined = join_table(table, request.covar, "covar")
         samples.join(joined)
         notes += joined.notes
-        names = [name for name in joined.table.columns if name and prefix == "covar"]
+        names = [name for name in joined.table.columns if name]
+    if request.pheno is not None:
+        joined = join_table(table.iloc[samples.used], request.pheno, "pheno")
+        samples.join(joined)
+        samples.is_plink |= joined.is_plink
+        notes += joined.notes
     if request.keep is not None:
         kept = kept_samples(table.iloc[samples.used], request.keep)
         notes.append(f"{request.keep.name} keeps {kept.sum():,} of {len(kept):,} samples.")

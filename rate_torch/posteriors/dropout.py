@@ -88,6 +88,9 @@ class MCDropout(NetworkPosterior):
     @contextmanager
     def _replacing(self, function: Callable[[Dropout, Tensor], Tensor]) -> Iterator[None]:
         with ExitStack() as hooks:
+            if any(isinstance(part, nn.TransformerEncoderLayer) for part in self.network.modules()):
+                # Any mode turns off the fused kernel, which in torch 2.4 passes over the hooks.
+                hooks.enter_context(torch.overrides.BaseTorchFunctionMode())
             for layer in self.layers:
                 hooks.enter_context(layer.register_forward_hook(lambda layer, _, x: function(layer, x)))
             yield

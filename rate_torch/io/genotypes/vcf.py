@@ -1,6 +1,7 @@
 """VCF and BCF files, with calls of any ploidy or with dosages."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,9 @@ def open_vcf(path: Path) -> Genotypes:
     doses: list[NDArray[Any]] = []
     records, ploidies = [], set()
     skipped: Counter[str] = Counter()
-    try:
+    with suppress(AttributeError):  # versions for NumPy 1 lack it, and print their warnings
         cyvcf2.cyvcf2.set_htslib_log_level(0)
+    try:
         file = cyvcf2.VCF(str(path))
         ids = file.samples
         for variant in file if ids else ():
