@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 
 from rate_torch.engine.processes import Processes
 from rate_torch.models import MixedScan, SuSiE, heritability
+from rate_torch.models.genetics import relatedness
 from rate_torch.models.genetics.cases import saddlepoint
 from rate_torch.models.genetics.pairs import best_partners
 from tests.genomes import chromosomes, haplotypes, siblings, unrelated
@@ -59,6 +60,18 @@ def test_the_scan_is_generalised_least_squares_at_the_reml_variances(p):
         se = np.sqrt((y[10:] - D @ beta) @ W @ (y[10:] - D @ beta) / 147 * covariance[2, 2])
         expected = beta[2], se, -np.log10(2 * stats.t.sf(abs(beta[2]) / se, 147))
         assert_allclose([scan.effect_size[j], scan.se[j], scan.scores[j]], expected, rtol=5e-3, atol=2e-3)
+
+
+def test_the_shortcuts_for_many_samples_change_little(monkeypatch):
+    X, family = siblings(60, 8, 800)
+    y = X @ noise(800, 2) / 20 + noise(60, 3)[family] + noise(480)
+    options = {"chromosomes": np.arange(800) // 20, "shared": family}
+    exact = MixedScan().fit(X, y, **options)
+    monkeypatch.setattr(relatedness, "_EXACT_ROWS", 0)
+    quick = MixedScan().fit(X, y, **options)
+    assert abs(quick.heritability - exact.heritability) < 0.3 * exact.heritability_se
+    assert_allclose(quick.scores, exact.scores, rtol=0.06, atol=0.03)
+    assert not quick.scores.equal(exact.scores)
 
 
 def test_several_traits_float32_and_the_order_of_the_markers():

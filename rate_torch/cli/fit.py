@@ -37,14 +37,18 @@ def fit(
     covar: o.Covar = None,
     keep: o.Keep = None,
     shared: Annotated[
-        list[str] | None, typer.Option(help="With genotypes, columns such as cage that get random effects.")
+        list[str] | None,
+        typer.Option(help="Columns such as cage that get random effects.", rich_help_panel=o.GENOTYPES),
     ] = None,
     chr: o.Chromosomes = None,
     extract: o.Extract = None,
     maf: o.Maf = 0.01,
     call_rate: o.CallRate = 0.8,
     pair_markers: Annotated[
-        int | None, typer.Option(min=2, help="The most markers to pair. By default, ten seconds' worth.")
+        int | None,
+        typer.Option(
+            min=2, help="The most markers to pair. By default, ten seconds' worth.", rich_help_panel=o.GENOTYPES
+        ),
     ] = None,
     seed: o.Seed = 0,
     device: o.Device = "cpu",
@@ -54,7 +58,7 @@ def fit(
 
     \b
     rate-torch fit patients.xlsx --target recovery --exclude notes --out results
-    rate-torch fit mice.bed --pheno traits.csv --target hdl --shared cage --out hdl
+    rate-torch fit mice.bed --pheno traits.csv --target hdl --out hdl
     """
     settings = {name: value for name, value in locals().items() if name not in ("data", "force")}
     folder = Folder(out, RANKING_FILES, force)

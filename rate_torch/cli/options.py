@@ -12,6 +12,9 @@ class MethodChoice(StrEnum):
     paper = "paper"
 
 
+#: Heads the options that are for genotypes in --help.
+GENOTYPES = "For genotypes"
+
 Data = Annotated[
     Path, Argument(help="A table (CSV, TSV, xlsx, Parquet), or genotypes (PLINK, VCF, HapMap, BIMBAM, R/qtl).")
 ]
@@ -25,11 +28,19 @@ Groups = Annotated[Path | None, Option(help="A table of feature and group, or of
 Covariates = Annotated[list[str] | None, Option(help="Columns to adjust for and not rank, as in sex,batch.")]
 Exclude = Annotated[list[str] | None, Option(help="Columns to leave out, as in notes,date.")]
 Categorical = Annotated[list[str] | None, Option(help="Columns whose numbers are codes for categories.")]
-Maf = Annotated[float, Option(min=0, max=0.49, help="Keep markers with a minor allele frequency above this.")]
-CallRate = Annotated[float, Option(min=0, max=1, help="Keep markers that are called in this share of the samples.")]
+Maf = Annotated[
+    float,
+    Option(min=0, max=0.49, help="Keep markers with a minor allele frequency above this.", rich_help_panel=GENOTYPES),
+]
+CallRate = Annotated[
+    float,
+    Option(min=0, max=1, help="Keep markers that are called in this share of the samples.", rich_help_panel=GENOTYPES),
+]
 Covar = Annotated[Path | None, Option(help="A file of covariates, with or without a header, joined by sample id.")]
 Keep = Annotated[Path | None, Option(help="A file of the samples to keep, by id or by FID and IID.")]
-Extract = Annotated[Path | None, Option(help="A file of the markers to keep, by name.")]
-Chromosomes = Annotated[list[str] | None, Option(help="The chromosomes to keep, as in 1-5,X.")]
+Extract = Annotated[Path | None, Option(help="A file of the markers to keep, by name.", rich_help_panel=GENOTYPES)]
+Chromosomes = Annotated[
+    list[str] | None, Option(help="The chromosomes to keep, as in 1-5,X.", rich_help_panel=GENOTYPES)
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random step.")]
 Device = Annotated[str, Option(help="Where to compute: cpu, cuda or cuda:1.")]

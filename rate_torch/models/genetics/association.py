@@ -78,11 +78,12 @@ def scan_markers(
 ) -> tuple[Tests, float]:
     """Test the markers that a mask has chosen, each without its chromosome in the kinship. Return the threshold too."""
     genome = null.relatedness.genome
-    null_traits = _null_traits(null, seed)
+    whole = null.whitened()
+    null_traits = _null_traits(null, whole.y, seed)
     parts = {number: part[chosen[part]] for number, part in enumerate(genome.parts) if chosen[part].any()}
 
     def scan(number: int) -> tuple[Tensor, Tensor]:
-        model = null.whitened(without=genome.left_out(number))
+        model = whole.without(genome.left_out(number))
         best = null_traits.new_zeros(len(null_traits))
         results = []
         for block in genome.blocks(parts[number]):
@@ -103,12 +104,11 @@ def scan_markers(
     return Tests(*table.T.contiguous()), min(threshold, measured) * level / measured
 
 
-def _null_traits(null: NullModel, seed: int) -> Tensor:
+def _null_traits(null: NullModel, residuals: Tensor, seed: int) -> Tensor:
     """Return rows of norm 1 that are drawn from the whitened residuals, and so keep their skew and their outliers.
 
     The tests of cases are already corrected for those, and get normal draws.
     """
-    residuals = null.whitened().y
     n, p = null.relatedness.genome.X.shape
     shape = min(max(_NULL_WORK // (n * max(p, 1000)), _FEWEST_TRAITS), _MOST_TRAITS), len(residuals)
     generator = torch.Generator().manual_seed(seed)

@@ -85,7 +85,7 @@ def merged(loci: list[Locus]) -> list[Locus]:
 
 
 def additive_loci(association: Association) -> list[Locus]:
-    loci = _search(association, lambda region: association.guarded.whitened(without=region))
+    loci = _search(association, association.guarded.whitened().without)
     if not loci or not association.genome.has_relatives:
         return loci
     model = replace(association.guarded, variances=association.given(leads_of(loci)).variances).whitened()

@@ -15,7 +15,7 @@ from torch import Tensor
 from rate_torch.linalg.blocks import gram_of, leading_eigen
 from rate_torch.linalg.tolerances import DEPENDENCE
 from rate_torch.models.genetics import cases
-from rate_torch.models.genetics.relatedness import NONE, Factor, Relatedness
+from rate_torch.models.genetics.relatedness import Factor, Relatedness, Whitening
 from rate_torch.models.genetics.reml import reml
 from rate_torch.models.linear.scan import log10_p_values
 from rate_torch.models.linear.susie import unit_columns
@@ -89,21 +89,34 @@ class NullModel:
         slopes = (sizes.diag() - shares[:, None] * sizes) / total
         return shares, (slopes @ self.covariance @ slopes.T).diagonal().sqrt()
 
-    def whitened(self, without: Tensor = NONE) -> "Whitened":
-        """Return the model with some markers left out of the kinship. The variances keep their ratios."""
-        factor = self.relatedness.factor(self.variances.tolist(), without)
-        basis = _basis(factor.whiten(self.fixed))
-        return Whitened(self, factor, basis, _removed(basis, factor.whiten(self.y[:, None])[:, 0]))
+    def whitened(self) -> "Whitened":
+        factor = self.relatedness.factor(self.variances.tolist())
+        return Whitened.of(self, factor, factor.whiten)
 
 
 @dataclass(frozen=True)
 class Whitened:
-    """The null model as ordinary least squares: an orthonormal basis of its fixed effects, and what they leave of y."""
+    """The null model as ordinary least squares: an orthonormal basis of its fixed effects, and what they leave of y.
+
+    ``factor`` is that of the whole model, whatever ``whiten`` leaves out.
+    """
 
     null: NullModel
     factor: Factor
+    whiten: Whitening
     basis: Tensor
     y: Tensor
+
+    @classmethod
+    def of(cls, null: NullModel, factor: Factor, whiten: Whitening) -> "Whitened":
+        basis = _basis(whiten(null.fixed))
+        return cls(null, factor, whiten, basis, _removed(basis, whiten(null.y[:, None])[:, 0]))
+
+    def without(self, markers: Tensor) -> "Whitened":
+        """Return the null model with some markers left out of the kinship. The variances keep their ratios."""
+        null = self.null
+        whiten = self.factor.updated(markers) or null.relatedness.factor(null.variances.tolist(), markers).whiten
+        return Whitened.of(null, self.factor, whiten)
 
     @property
     def degrees(self) -> int:
@@ -111,7 +124,7 @@ class Whitened:
 
     def columns(self, raw: Tensor) -> Tensor:
         """Whiten columns, and take the fixed effects out of them."""
-        whitened = self.factor.whiten(raw * self.null.relatedness.roots)
+        whitened = self.whiten(raw * self.null.relatedness.roots)
         norms = torch.linalg.vector_norm(whitened, dim=0)
         whitened.addmm_(self.basis, self.basis.T @ whitened, alpha=-1)
         return whitened.mul_(torch.linalg.vector_norm(whitened, dim=0) > SPANNED * norms)

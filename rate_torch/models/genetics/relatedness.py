@@ -8,7 +8,7 @@ Rows are scaled by the roots of their weights, which are 0 for a gap in y.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -28,6 +28,18 @@ from rate_torch.models.genetics.genome import Genome
 #: Without labels of families, up to so many samples are clustered into groups whose mean kinship is at least this.
 _CLUSTERED, _SIBLINGS = 8000, 0.3
 
+#: Up to this many samples the traces are exact. Beyond, so many random probes estimate them, which adds under 1% to the
+#: variances' standard errors.
+_EXACT_ROWS, _PROBES = 4096, 64
+
+#: Beyond the same number of samples, markers that are fewer than this share of them and of all leave by an update.
+_FEW = 1 / 8
+
+#: An update may raise a direction's precision at most this many times, which float32 can still tell.
+_MOST_GAIN = 1e4
+
+Whitening = Callable[[Tensor], Tensor]
+
 NONE = torch.empty(0, dtype=torch.long)
 
 
@@ -45,6 +57,10 @@ class Factor(ABC):
     @abstractmethod
     def traces(self) -> Tensor:
         """Return tr(V⁻¹A) for each component A but the noise. The factor cannot be used afterwards."""
+
+    def updated(self, without: Tensor) -> Whitening | None:
+        """Return the whitening with a few markers taken out of K, unless a new factor would serve as well."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -180,12 +196,13 @@ class _Matrix(Relatedness):
             if self.is_guarded:
                 V[rows].add_(self.squares(rows), alpha=shared[-1])
         V.mul_(self.roots).mul_(self.roots.T).diagonal().add_(noise)
-        return _Cholesky(self, torch.linalg.cholesky(V.T, upper=True, out=V.T))
+        return _Cholesky(self, genetic, torch.linalg.cholesky(V.T, upper=True, out=V.T))
 
 
 @dataclass(frozen=True)
 class _Cholesky(Factor):
     relatedness: _Matrix
+    genetic: float
     upper: Tensor
 
     def whiten(self, columns: Tensor) -> Tensor:
@@ -196,6 +213,10 @@ class _Cholesky(Factor):
 
     def traces(self) -> Tensor:
         related = self.relatedness
+        if len(self.upper) > _EXACT_ROWS:  # Hutchinson's estimator
+            bits = torch.randint(2, (len(self.upper), _PROBES), generator=torch.Generator().manual_seed(0))
+            probes = (2 * bits - 1).to(self.upper)
+            return (related.times(probes)[:-1] * self.solve(probes)).sum((1, 2)).double() / _PROBES
         inverse = torch.cholesky_inverse(self.upper, upper=True).T.mul_(related.roots).mul_(related.roots.T)
         shared = [group_sums(inverse, level).gather(0, level[None]).sum() for level in related.levels]
         if related.is_guarded:
@@ -203,6 +224,25 @@ class _Cholesky(Factor):
                 torch.stack([related.squares(rows).mul_(inverse[rows]).sum() for rows in related.strips()]).sum()
             )
         return torch.stack([inverse.mul_(related.products).sum() * related.scale, *shared]).double()
+
+    def updated(self, without: Tensor) -> Whitening | None:
+        """Whitened by V, what remains of V is I − AAᵀ. Its inverse root differs from I only in the span of A.
+
+        The other markers keep their variances.
+        """
+        related = self.relatedness
+        if len(self.upper) <= _EXACT_ROWS or len(without) > _FEW * min(related.genome.X.shape):
+            return None
+        A = self.whiten(related.genome.unit_doses(without).mul_(related.roots)) * (self.genetic * related.scale) ** 0.5
+        shares, axes = torch.linalg.eigh((A.T @ A).double())
+        root = (1 - shares).clamp(min=1 / _MOST_GAIN).sqrt()
+        middle = (axes / (root * (1 + root)) @ axes.T).to(A)
+
+        def whiten(columns: Tensor) -> Tensor:
+            whitened = self.whiten(columns)
+            return whitened.addmm_(A, middle @ (A.T @ whitened))
+
+        return whiten
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ class MixedScan:
     first axis of traits. It holds three n × n matrices, or X itself if that is much smaller, in the precision of X.
 
     Args:
-        level: The chance that any marker passes ``threshold`` if none matters. The same holds for pairs.
+        level: The chance that any marker passes ``threshold`` if none matters and the model holds. Among
+            relatives, :meth:`loci` keeps that level where the markers alone do not. The same level is used for pairs.
         dominance: Whether :meth:`loci` and :meth:`pairs` also test heterozygosity. Inbred lines whose gaps were filled
             in need False.
         seed: Seeds the null traits behind the threshold.
