@@ -55,6 +55,13 @@ def standardised(values: Tensor) -> Tensor:
     return centred.div_(sd.where(values.amax(0) > values.amin(0), torch.inf))
 
 
+def unit_columns(X: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the columns with norm 1, and the factors that give them that. Columns of zeros stay."""
+    norms = torch.linalg.vector_norm(X, dim=0)
+    factors = torch.where(norms > 0, 1 / norms, 0)
+    return X * factors, factors
+
+
 def require_variation(varies: Tensor) -> None:
     if not varies.any():
         raise ValueError("Every column of X is constant, so there is nothing to rank. Pass rows that differ.")

@@ -57,7 +57,7 @@ def association_study(scan: MixedScan, study: Study, pair_markers: int | None, p
         loci,
         [_around(locus, genome, markers) for locus in signals.loci],
         pairs,
-        [pd.concat([_doses(source, own), trait], axis=1) for own in ends],
+        [pd.concat([_doses(source, markers, own), trait], axis=1) for own in ends],
         pairs.attrs["searched"],
         source.genotypes.unit,
         len(trait),
@@ -77,13 +77,13 @@ def with_rate(found: AssociationStudy, result: RateResult) -> AssociationStudy:
     return replace(found, loci=loci)
 
 
-def model_sentences(scan: MixedScan, study: Study) -> list[str]:
+def model_sentences(scan: MixedScan, study: Study) -> str:
     shares, errors = scan.signals[0].association.null.shares()
     scale = ", on the observed scale," if study.classes else ""
     parts = [f"The heritability{scale} is {shares[0]:.2f} ± {errors[0]:.2f} by REML"]
     parts += [f"{name} explains {shares[i]:.2f} ± {errors[i]:.2f}" for i, name in enumerate(_shared(study), 1)]
     unit = f"log odds of {study.classes[1]}" if study.classes else f"in the units of {study.target}"
-    return [f"{', and '.join(parts)}. Effects are {unit}, per copy of an allele."]
+    return f"{', and '.join(parts)}. Effects are {unit}, per copy of an allele."
 
 
 def _markers(study: Study) -> Markers:
@@ -106,7 +106,7 @@ def _around(locus: Locus, genome: Genome, markers: pd.DataFrame) -> pd.DataFrame
     return table[(table["se"] > 0) | table["in_set"]]
 
 
-def _doses(source: Markers, markers: NDArray[Any]) -> pd.DataFrame:
-    alleles = source.table["effect_allele"].iloc[markers].fillna("the allele")
+def _doses(source: Markers, markers: pd.DataFrame, pair: NDArray[Any]) -> pd.DataFrame:
+    alleles = markers["effect_allele"].iloc[pair].fillna("the allele")
     names = [f"Copies of {allele} at {marker}" for marker, allele in alleles.items()]
-    return pd.DataFrame(source.columns(torch.tensor(markers)).numpy(), columns=names)
+    return pd.DataFrame(source.columns(torch.tensor(pair)).numpy(), columns=names)

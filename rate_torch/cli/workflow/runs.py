@@ -81,7 +81,7 @@ class Run:
     def of_genotypes(self, problem: Problem, pair_markers: int | None) -> None:
         """Any other processes share the association study, and then leave the ranking to the first."""
         study = problem.study
-        found, sentences = self._associated(problem, pair_markers) if problem.n_classes <= 2 else (None, [])
+        found, sentences = self._associated(problem, pair_markers) if problem.n_classes <= 2 else (None, "")
         if not ranks.is_first():
             return
         if not kernel_suits(problem, self.model):
@@ -94,14 +94,11 @@ class Run:
             return
         run = self._narrative(ranked, story.NO_LOCUS if found.loci.empty and found.pairs.empty else "")
         size = f"{len(found.markers):,} markers in {found.n_samples:,} samples"
-        summary = [
-            f"Tested {size}. {' '.join(sentences)}",
-            " ".join(run.summary[1:]).replace("Model:", "RATE's model:", 1),
-        ]
+        summary = [f"Tested {size}. {sentences}", " ".join(_on_the_model(ranked, "RATE's model"))]
         run = replace(run, title=f"Loci for {study.target}", summary=summary)
         finish_association(association.with_rate(found, ranked.result), ranked.result, study, run, self.folder)
 
-    def _associated(self, problem: Problem, pair_markers: int | None) -> tuple[AssociationStudy, list[str]]:
+    def _associated(self, problem: Problem, pair_markers: int | None) -> tuple[AssociationStudy, str]:
         with ranks.together():
             with step("Testing markers") as progress:
                 scan = association.scan_markers(problem, progress)
@@ -124,9 +121,13 @@ class Run:
         size = f"{len(result.names) - len(result.nullified):,} features in {len(problem.y):,} rows"
         summary = [
             f"Explained {study.target} from {size}. {story.scale(problem, choice)}",
-            f"Model: {choice.fits.title}, because {choice.reason}.",
-            *story.accuracy_sentences(ranked.accuracy, problem),
+            *_on_the_model(ranked, "Model"),
         ]
         notes = [*study.notes, *story.model_notes(problem, choice)]
         classes = study.classes if len(study.classes) > 2 else ()
         return Narrative(f"What matters for {study.target}", warning, summary, notes, self.repeat, output_names=classes)
+
+
+def _on_the_model(ranked: _Ranked, label: str) -> list[str]:
+    chosen = f"{label}: {ranked.choice.fits.title}, because {ranked.choice.reason}."
+    return [chosen, *story.accuracy_sentences(ranked.accuracy, ranked.problem)]

@@ -101,7 +101,9 @@ class Screen:
         for (scores, places), count in zip(tables, _PROPOSED, strict=True):
             best = top_with_ties(scores.flatten(), count + sum(len(factors) == scores.ndim for factors in skipped))
             best = best[:MAX_COLUMNS]
-            chosen = places[best[:, None] // best.new_tensor(scores.stride()) % len(places)]
+            # Not torch.unravel_index, whose first use imports SymPy.
+            steps = len(places) ** torch.arange(scores.ndim, device=best.device).flip(0)
+            chosen = places[best[:, None] // steps % len(places)]
             if new := [i for i, factors in enumerate(self.columns[chosen].tolist()) if tuple(factors) not in skipped]:
                 chosen = chosen[new]
                 yield from Term.fit(

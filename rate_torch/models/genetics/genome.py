@@ -13,9 +13,9 @@ from torch import Tensor
 from rate_torch._base.arrays import Array, column_names
 from rate_torch.core.sample import evenly
 from rate_torch.linalg.blocks import block_length
+from rate_torch.linalg.design import unit_columns
 from rate_torch.linalg.source import Matrix, as_matrix, require_finite_rows
 from rate_torch.linalg.summary import varying
-from rate_torch.models.linear.susie import unit_columns
 
 #: Markers that are all on one chromosome are tested in so many stretches.
 _STRETCHES = 10
@@ -98,6 +98,11 @@ class Genome:
         varies = varying(block.amin(0), block.amax(0))
         block = block.sub_(block.mean(0))
         return block if varies.all() else block.mul_(varies)
+
+    def codes(self, markers: Tensor) -> Tensor:
+        """Return the markers' doses and then their dominance, shape (2, markers, n)."""
+        doses = self.doses(markers)
+        return torch.stack([doses.T, dominance(doses).T])
 
     def unit_doses(self, markers: Tensor) -> Tensor:
         return unit_columns(self.doses(markers))[0]

@@ -9,7 +9,6 @@ kinship, at the variances that remain beside the first search's loci. A single c
 so few that the background would explain any locus.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,11 +16,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from rate_torch.linalg.design import unit_columns
 from rate_torch.models.genetics.association import Association
 from rate_torch.models.genetics.departures import Departures
 from rate_torch.models.genetics.genome import Genome, dominance
 from rate_torch.models.genetics.null import Whitened
-from rate_torch.models.linear.susie import SingleEffect, single_effects, unit_columns
+from rate_torch.models.linear.susie import SingleEffect, single_effects
 
 _CREDIBLE, _MOST_EFFECTS = 0.95, 10
 
@@ -128,11 +128,6 @@ def _signals(model: Whitened, doses: Tensor, needed: float) -> list[tuple[Single
     return [(effect, best) for effect in single_effects(columns, model.y.double(), model.degrees, 1)]
 
 
-def dominance_terms(genome: Genome, markers: Tensor) -> Tensor:
-    doses = genome.doses(markers)
-    return torch.stack([doses.T, dominance(doses).T])
-
-
 def dominant_loci(association: Association, departures: Departures, additive: list[Locus]) -> list[Locus]:
     """Return the loci, away from the additive ones, at which heterozygotes depart from the homozygotes' mean."""
     genome = association.genome
@@ -148,14 +143,13 @@ def dominant_loci(association: Association, departures: Departures, additive: li
 
     z = torch.cat(association.processes.dealt(screen, list(genome.blocks(markers)), markers.device)).double()
     needed = torch.full_like(z, -math.log10(_DOMINANCE_LEVEL * association.threshold))
-    terms = functools.partial(dominance_terms, genome)
     model = departures.own
     loci = []
-    for marker, test in departures.independent(markers, z, needed, terms, lambda _: True):
+    for marker, test in departures.independent(markers, z, needed, genome.codes, lambda _: True):
         region = genome.region(int(marker))
         region = region[torch.isin(region, markers)]
-        columns = unit_columns(model.columns(terms(region)[1].T).double())[0]
+        columns = unit_columns(model.columns(genome.codes(region)[1].T).double())[0]
         for effect in single_effects(columns, model.y.double(), model.degrees, 1):
             loci.append(Locus.of(genome, region, effect, float(test.scores), is_additive=False))
-        model = model.given(terms(marker[None])[:, 0].T)
+        model = model.given(genome.codes(marker[None])[:, 0].T)
     return loci

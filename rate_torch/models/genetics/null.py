@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from rate_torch.linalg.blocks import gram_of, leading_eigen
+from rate_torch.linalg.design import unit_columns
 from rate_torch.linalg.tolerances import DEPENDENCE
 from rate_torch.models.genetics import cases
 from rate_torch.models.genetics.relatedness import Factor, Relatedness, Whitening
 from rate_torch.models.genetics.reml import reml
 from rate_torch.models.linear.scan import log10_p_values
-from rate_torch.models.linear.susie import unit_columns
 
 #: A column that keeps less than this share of its norm beside others is one of theirs, up to rounding in float32.
 SPANNED = 1e-3

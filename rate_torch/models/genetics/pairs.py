@@ -12,11 +12,11 @@ from torch.nn import functional
 from rate_torch._base.memory import require_memory
 from rate_torch._base.progress import Progress
 from rate_torch.engine.processes import Processes
+from rate_torch.linalg.design import unit_columns
 from rate_torch.models.genetics.association import Association
 from rate_torch.models.genetics.departures import Departures
 from rate_torch.models.genetics.genome import Genome, dominance
 from rate_torch.models.genetics.null import Tests
-from rate_torch.models.linear.susie import unit_columns
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,6 @@ def best_partners(
 def _terms(genome: Genome, pairs: Tensor) -> Tensor:
     """Return the dose and the dominance of both markers, and then the product of the two codes that are named."""
     markers, places = pairs[..., 0].T.unique(return_inverse=True)
-    doses = genome.doses(markers)
-    codes = torch.stack([doses.T, dominance(doses).T])
+    codes = genome.codes(markers)
     first, second = codes[pairs[..., 1].T, places]
     return torch.cat([codes[:, places].flatten(0, 1), (first * second)[None]])

@@ -9,7 +9,7 @@ from rate_torch._base.progress import Progress
 from rate_torch.models.genetics.association import Association
 from rate_torch.models.genetics.departures import Departures
 from rate_torch.models.genetics.genome import dominance
-from rate_torch.models.genetics.loci import Locus, additive_loci, dominance_terms, dominant_loci, leads_of, merged
+from rate_torch.models.genetics.loci import Locus, additive_loci, dominant_loci, leads_of, merged
 from rate_torch.models.genetics.pairs import PairSearch, search_pairs
 
 LOCUS_COLUMNS = (
@@ -91,9 +91,7 @@ class Signals:
     def _dominance_at(self, locus: Locus) -> dict[str, float]:
         if not self.with_dominance:
             return {}
-        score, effect, se = map(
-            float, self._departures.test(dominance_terms(self.association.genome, locus.markers[:1]))
-        )
+        score, effect, se = map(float, self._departures.test(self.association.genome.codes(locus.markers[:1])))
         return {"dominance": effect, "dominance_se": se, "dominance_p_value": 10**-score} if se else {}
 
 

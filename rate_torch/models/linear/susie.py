@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rate_torch._base.checks import require_count, require_level
 from rate_torch.core.sample import evenly
+from rate_torch.linalg.design import unit_columns
 from rate_torch.linalg.tolerances import TIE
 from rate_torch.models.linear.method import Adjusted, LinearMethod
 
@@ -50,13 +51,6 @@ class SingleEffect:
         """Return the fewest columns that hold the effect with this probability, likeliest first, and its copies."""
         alpha, order = self.alpha.sort(descending=True, stable=True)
         return order[(alpha.cumsum(0) - alpha < level) | (alpha >= alpha[0] * (1 - TIE))]
-
-
-def unit_columns(X: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the columns with norm 1, and the factors that give them that. Columns of zeros stay."""
-    norms = torch.linalg.vector_norm(X, dim=0)
-    factors = torch.where(norms > 0, 1 / norms, 0)
-    return X * factors, factors
 
 
 def single_effects(X: Tensor, y: Tensor, degrees: int, n_effects: int) -> list[SingleEffect]:
